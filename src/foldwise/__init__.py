@@ -1,0 +1,116 @@
+"""Kaggle image competitions from download to leaderboard.
+
+Every verb takes a config (a path, a shipped name such as "cassava", or a dict) and any number of
+"key=value" overrides, and returns the dict that the command prints with --json:
+
+    foldwise.train("cassava", "train.epochs=3", fold=0)
+
+These functions and the two errors are the whole public API. Every submodule is private.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+# Python binds a subpackage to its name here when it is first imported. Doing that now lets the verbs of
+# the same names, defined below, keep them.
+import foldwise.doctor
+import foldwise.report  # noqa: F401
+from foldwise.core.errors import FoldwiseError, InputError
+
+if TYPE_CHECKING:
+    from foldwise.core.config import ConfigSource
+
+__version__ = "0.1.0"
+__all__ = [
+    "FoldwiseError",
+    "InputError",
+    "bundle",
+    "doctor",
+    "download",
+    "ensemble",
+    "folds",
+    "kernel",
+    "predict",
+    "rehearse",
+    "report",
+    "run",
+    "shards",
+    "submit",
+    "train",
+]
+
+
+def download(config: ConfigSource, *overrides: str) -> dict[str, Any]:
+    """Fetch the competition's files from Kaggle."""
+    return _stage("download", config, overrides)
+
+
+def folds(config: ConfigSource, *overrides: str) -> dict[str, Any]:
+    """Split the training rows into stratified folds."""
+    return _stage("folds", config, overrides)
+
+
+def shards(config: ConfigSource, *overrides: str) -> dict[str, Any]:
+    """Decode the images once and pack them."""
+    return _stage("shards", config, overrides)
+
+
+def train(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
+    """Train one fold or all of them, or go on from the last checkpoint."""
+    return _stage("train", config, overrides, fold=fold)
+
+
+def predict(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
+    """Predict the out-of-fold and test rows, with test-time augmentation."""
+    return _stage("predict", config, overrides, fold=fold)
+
+
+def ensemble(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
+    """Blend folds and runs into a submission file."""
+    return _stage("ensemble", config, overrides, fold=fold)
+
+
+def run(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
+    """Do everything from the download to the submission file. Nothing is sent."""
+    return _stage("run", config, overrides, fold=fold)
+
+
+def submit(
+    config: ConfigSource, *overrides: str, message: str | None = None, again: bool = False
+) -> dict[str, Any]:
+    """Send the submission to Kaggle and wait for its score."""
+    return _stage("submit", config, overrides, message=message, again=again)
+
+
+def kernel(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
+    """Train in a Kaggle notebook and pull the run back."""
+    return _stage("kernel", config, overrides, fold=fold)
+
+
+def bundle(config: ConfigSource, *overrides: str) -> dict[str, Any]:
+    """Pack the blend for a code competition's offline rerun. Nothing is sent."""
+    return _stage("bundle", config, overrides)
+
+
+def rehearse(config: ConfigSource, *overrides: str) -> dict[str, Any]:
+    """Run the bundle here with no network, and project its time and memory."""
+    return _stage("rehearse", config, overrides)
+
+
+def doctor(config: ConfigSource, *overrides: str, target: str | None = None) -> dict[str, Any]:
+    """Run a few real steps and say what would waste the device."""
+    return _stage("doctor", config, overrides, target=target)
+
+
+def report(config: ConfigSource, *overrides: str) -> dict[str, Any]:
+    """Write one HTML page about every run."""
+    return _stage("report", config, overrides)
+
+
+def _stage(verb: str, config: ConfigSource, overrides: tuple[str, ...], **options: Any) -> dict[str, Any]:
+    from foldwise.core.config import load_config
+
+    checked = load_config(config, overrides)
+    return getattr(importlib.import_module(f"foldwise.stages.{verb}"), verb)(checked, **options)

@@ -1,0 +1,99 @@
+"""The `foldwise` command: the Python API, with exit codes and --json."""
+
+import argparse
+import inspect
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import foldwise
+from foldwise.core.errors import suggest
+
+_VERBS = (
+    *("download", "folds", "shards", "train", "predict", "ensemble", "run"),
+    *("submit", "kernel", "bundle", "rehearse", "doctor", "report"),
+)
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "fold": {"type": int, "metavar": "K", "help": "only this fold"},
+    "target": {"metavar": "TPU", "help": "compile the step for a TPU, such as v5e-8, without having one"},
+    "message": {"metavar": "TEXT", "help": "the description shown on Kaggle"},
+    "again": {"action": "store_true", "help": "send a file that has been sent before"},
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    try:
+        verb, options = _choose(arguments)
+        with _stdout_to_stderr(arguments.json):
+            result = verb(arguments.config, *arguments.overrides, **options)
+    except foldwise.FoldwiseError as error:
+        print(error, file=sys.stderr)
+        if arguments.json:
+            print(json.dumps({"error": error.problem, "remedy": error.remedy}))
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("Interrupted. Run the same command to go on.", file=sys.stderr)
+        return 130
+    if arguments.json:
+        print(json.dumps(_without_nan(result), default=str))
+    return int(any(finding["level"] == "fail" for finding in result.get("findings", ())))
+
+
+def _parser() -> argparse.ArgumentParser:
+    verbs = "\n".join(f"  {name:10}{getattr(foldwise, name).__doc__}" for name in _VERBS)
+    parser = argparse.ArgumentParser(
+        prog="foldwise",
+        usage="foldwise VERB CONFIG [key=value ...] [--fold K] [--json]",
+        description=f"Kaggle image competitions from download to leaderboard.\n\nverbs:\n{verbs}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("verb", metavar="VERB", help="one of the above")
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a shipped name such as cassava")
+    parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help="as in train.epochs=3")
+    for name, settings in _OPTIONS.items():
+        parser.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)
+    parser.add_argument("--json", action="store_true", help="print one JSON object; the rest goes to stderr")
+    parser.add_argument("--version", action="version", version=foldwise.__version__)
+    return parser
+
+
+def _choose(arguments: argparse.Namespace) -> tuple[Callable[..., dict[str, Any]], dict[str, Any]]:
+    if arguments.verb not in _VERBS:
+        raise foldwise.InputError(f'There is no verb "{arguments.verb}".', suggest(arguments.verb, _VERBS))
+    verb = getattr(foldwise, arguments.verb)
+    options = {name: value for name, value in vars(arguments).items() if name in _OPTIONS}
+    for name in options.keys() - inspect.signature(verb).parameters.keys():
+        # `make folds shards train FOLD=0` hands the fold to each verb, and some serve every fold anyway.
+        if name != "fold":
+            raise foldwise.InputError(f"foldwise {arguments.verb} takes no --{name}.", "Leave it out.")
+        del options[name]
+    return verb, options
+
+
+@contextmanager
+def _stdout_to_stderr(enabled: bool) -> Iterator[None]:
+    """Redirect the descriptor itself, so that C libraries and child processes follow."""
+    if not enabled:
+        yield
+        return
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _without_nan(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_nan(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""What every other layer shares: config, task, records, atomic files, plug-ins and errors."""

@@ -1,0 +1,39 @@
+"""Failures that are shown as a message and a remedy, never as a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FoldwiseError(Exception):
+    """A failure that foldwise can explain: `problem` names the place and cause, `remedy` the way out."""
+
+    exit_code = 1
+
+    def __init__(self, problem: str, remedy: str = "") -> None:
+        super().__init__(problem, remedy)
+        self.problem = problem
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.problem}\n{self.remedy}".strip()
+
+
+class InputError(FoldwiseError):
+    """A mistake in the config, the command line or the data."""
+
+    exit_code = 2
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A remedy for a name that is not among `choices`: the nearest one, or else some of them."""
+    known = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.lower(), known, n=1):
+        return f'Did you mean "{known[nearest[0]]}"?'
+    return f"Choose from: {some(known.values(), 20)}."
+
+
+def some(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more

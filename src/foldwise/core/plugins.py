@@ -1,0 +1,73 @@
+"""Turn the name in a `{name, args}` config entry into the thing that it names."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from foldwise.core.errors import InputError, suggest
+from foldwise.core.records import key_of
+
+Factory = Callable[..., Any]
+
+
+def is_plugin(name: str) -> bool:
+    """Whether `name` is `package.module:factory` or `file.py:factory`, and not one of timm's prefixes."""
+    return ":" in name and not name.startswith(("hf-hub:", "hf_hub:", "local-dir:", "timm:"))
+
+
+def plugin_file(name: str) -> Path | None:
+    """The file that `file.py:factory` names."""
+    source = name.rpartition(":")[0]
+    return Path(source) if source.endswith(".py") else None
+
+
+def resolve(name: str, built_in: Mapping[str, Factory], key: str) -> Factory:
+    """The factory called `name`, from `built_in` or from the user's code. `key` is the config key."""
+    if not is_plugin(name):
+        if name not in built_in:
+            raise InputError(f'{key}: there is none called "{name}".', suggest(name, built_in))
+        return built_in[name]
+    source, _, attribute = name.rpartition(":")
+    try:
+        file = plugin_file(name)
+        module = _import_file(file) if file else importlib.import_module(source)
+    except Exception as error:
+        raise InputError(
+            f"{key}: cannot import {source} ({type(error).__name__}: {error}).",
+            "Name an installed module (package.module:factory) or a file (file.py:factory).",
+        ) from error
+    if not callable(factory := getattr(module, attribute, None)):
+        names = [n for n, value in vars(module).items() if callable(value) and not n.startswith("_")]
+        raise InputError(f'{key}: {source} has no function "{attribute}".', suggest(attribute, names))
+    return factory
+
+
+def call(factory: Factory, key: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a factory with the user's arguments, and blame `key` if it refuses them."""
+    try:
+        return factory(*args, **kwargs)
+    except (TypeError, ValueError, AssertionError) as error:
+        parameters = inspect.signature(factory).parameters.values()
+        named = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        takes = f" It takes: {', '.join(named[len(args) :])}." if named[len(args) :] else ""
+        raise InputError(f"{key}: {error}", f"Correct {key}.args.{takes}") from error
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Named by content, so that a notebook sees an edited file without restarting its kernel.
+    name = f"_foldwise_plugin_{key_of(path.read_text(encoding='utf-8'))}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]

@@ -1,0 +1,1 @@
+"""Tables, splitting, image sources, the shard store, order, augmentation and the loader."""

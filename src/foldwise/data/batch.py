@@ -1,0 +1,30 @@
+"""What the feed hands to the engine."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One global batch, always of the same shape. Core k's share is the k-th equal slice of each array."""
+
+    images: np.ndarray
+    """uint8, (batch, size, size, channels): RGB, perhaps with a fourth channel that is ignored."""
+    rows: np.ndarray
+    """int64, (batch,): each image's row in the Competition. Padding repeats a real row."""
+    mask: np.ndarray
+    """bool, (batch,): False for padding."""
+    effects: np.ndarray | None = None
+    """float32, (batch, k): colour and dropout that are still to be applied, on the device."""
+
+
+class Window(NamedTuple):
+    """A square part of an image, to predict from. The default is the largest centred square."""
+
+    scale: float = 1.0
+    """Its side, as a share of the image's shorter side."""
+    x: float = 0.5
+    """Its place in the room that is left: 0 touches the left edge and 1 the right."""
+    y: float = 0.5

@@ -1,0 +1,1 @@
+"""One small interface to an accelerator, with native torch and XLA behind it."""

@@ -1,0 +1,1 @@
+"""Small named checks, each with a remedy."""

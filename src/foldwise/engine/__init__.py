@@ -1,0 +1,1 @@
+"""The training loop, inference, checkpoints, and the child process with its watchdog."""

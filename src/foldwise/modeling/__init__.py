@@ -1,0 +1,1 @@
+"""Networks, losses, optimizers and test-time augmentation."""

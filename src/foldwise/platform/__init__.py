@@ -1,0 +1,1 @@
+"""Kaggle: the client, mount points, kernels and the offline bundle."""
