@@ -84,6 +84,6 @@ def free_bytes(path: Path) -> int:
 def require_space(path: Path, needed: int, what: str) -> None:
     if (free := free_bytes(path)) < needed:
         raise FoldwiseError(
-            f"{path}: the disk has {console.size(free)} free, and {console.size(needed)} is needed for {what}.",
+            f"{path}: {console.size(needed)} is needed for {what}, and {console.size(free)} is free.",
             "Free some space, or point paths.data at a larger disk.",
         )

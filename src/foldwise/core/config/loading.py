@@ -91,7 +91,7 @@ def _parse_override(override: str) -> Tree:
     key, equals, text = override.partition("=")
     if not equals or not key.strip():
         raise InputError(f'"{override}" is not an override.', "Write key=value, such as train.epochs=3.")
-    value = text if key == "name" else yaml_text.parse(text, key)
+    value: Any = text if key == "name" else yaml_text.parse(text, key)
     for part in reversed(key.strip().split(".")):
         value = {part: value}
     return value
