@@ -24,6 +24,10 @@ class InputError(FoldwiseError):
     exit_code = 2
 
 
+class OutOfTime(FoldwiseError):
+    """The run stopped before its time limit, or when asked to, with everything saved."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A remedy for a name that is not among `choices`: the nearest one, or else some of them."""
     known = {choice.lower(): choice for choice in choices}
