@@ -2,12 +2,24 @@
 
 from pydantic import Field
 
-from foldwise.core.config.section import Section
+from foldwise.core.config.section import Many, Section, Spec
 
 
 class AugmentConfig(Section):
-    pass
+    transforms: Many[Spec] = Field(
+        (Spec(name="RandomResizedCrop", args={"scale": [0.5, 1.0]}), Spec(name="HorizontalFlip")),
+        description="The training augmentations in order, by their albumentations names and arguments, or "
+        "plug-ins. With [] every image is its centred square. See docs/augmentation.md.",
+    )
 
 
 class LoaderConfig(Section):
-    workers: int | None = Field(None, ge=0)
+    workers: int | None = Field(
+        None,
+        ge=0,
+        description="Processes that prepare batches. The default is one less than the usable CPUs; "
+        "0 does the work in the training process, where a debugger can reach it.",
+    )
+    prefetch: int = Field(
+        3, ge=1, le=64, description="Batches that are prepared ahead of the one in use. Each is held in memory."
+    )
