@@ -1,0 +1,82 @@
+"""Reading packed images. Loader workers import this, so it stays light."""
+
+import mmap
+from functools import cached_property
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from foldwise.core.errors import FoldwiseError
+from foldwise.data.shards.format import ENTRY_FIELDS, ENTRY_TYPE, INDEX, ShardIndex, shard_path
+
+
+class ShardSet:
+    """Every row's image. Files are mapped on first use, so all readers share one copy in the page cache."""
+
+    def __init__(self, folder: Path, index: ShardIndex | None = None) -> None:
+        self.folder = folder.absolute()
+        self.index = index or ShardIndex.load(folder / INDEX)
+        self.key = self.index.key
+        self.size = self.index.size
+        self.storage = self.index.storage
+        self._maps: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def __reduce__(self) -> tuple[type["ShardSet"], tuple[Path, ShardIndex]]:
+        return ShardSet, (self.folder, self.index)
+
+    def __len__(self) -> int:
+        return self.index.rows
+
+    @property
+    def nbytes(self) -> int:
+        return sum(self.index.lengths)
+
+    @cached_property
+    def usable(self) -> np.ndarray:
+        """False for each row whose image was skipped."""
+        usable = np.ones(len(self), dtype=bool)
+        usable[list(self.index.skipped)] = False
+        return usable
+
+    def image(self, row: int) -> np.ndarray:
+        """uint8 RGB, (height, width, 3); a read-only view for raw storage. A skipped row is grey."""
+        number, data, (offset, length, height, width) = self._entry(row)
+        if not length:
+            return np.full((self.size, self.size, 3), 128, dtype=np.uint8)
+        stored = data[offset : offset + length]
+        if self.storage == "raw":
+            return stored.reshape(height, width, 3)
+        image = cv2.imdecode(stored, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+        if image is None:
+            raise self._damaged(number)
+        return image
+
+    def stored_bytes(self, row: int) -> int:
+        return self._entry(row)[2][1]
+
+    def _entry(self, row: int) -> tuple[int, np.ndarray, list[int]]:
+        if not 0 <= row < self.index.rows:
+            raise IndexError(f"row {row} is not among the {self.index.rows} that were packed")
+        number, slot = divmod(int(row), self.index.rows_per_shard)
+        if number not in self._maps:
+            self._maps[number] = self._map(number)
+        data, table = self._maps[number]
+        return number, data, table[slot].tolist()
+
+    def _map(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        try:
+            with shard_path(self.folder, number).open("rb") as file:
+                data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), dtype=np.uint8)
+        except (FileNotFoundError, ValueError) as error:  # An empty file cannot be mapped.
+            raise self._damaged(number) from error
+        if len(data) != self.index.lengths[number]:
+            raise self._damaged(number)
+        rows = min(self.index.rows_per_shard, len(self) - number * self.index.rows_per_shard)
+        return data, data.view(ENTRY_TYPE)[-rows * ENTRY_FIELDS :].reshape(rows, ENTRY_FIELDS)
+
+    def _damaged(self, number: int) -> FoldwiseError:
+        return FoldwiseError(
+            f"{shard_path(self.folder, number)} is missing, damaged or has changed since it was packed.",
+            "Run the same command again: it packs that shard anew.",
+        )

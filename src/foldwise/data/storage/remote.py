@@ -1,0 +1,138 @@
+"""Files behind an fsspec URL."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, Any, Literal
+from urllib.parse import quote, unquote
+
+import fsspec
+
+from foldwise.core.errors import InputError
+from foldwise.data.storage.store import FileInfo, is_hidden
+
+REQUESTS_AT_ONCE = 16
+_BLOCK_BYTES = 1 << 20
+_STAMPS = ("crc32c", "md5Hash", "ETag", "etag", "Last-Modified", "LastModified", "mtime", "created")
+
+
+def connect(url: str) -> "Bucket":
+    return Website(url) if url.startswith(("http://", "https://")) else Bucket(url)
+
+
+class Bucket:
+    """Any file system that can list itself."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            self._files = fsspec.core.url_to_fs(url, **self._options(url))[0]
+        except ImportError as error:
+            raise InputError(f"{url}: {error}", "Install that package, then run this again.") from error
+        except ValueError as error:
+            raise InputError(f"{url}: {error}.", "Use a folder, a zip file or a URL like gs://.") from error
+
+    def _options(self, url: str) -> dict[str, Any]:
+        # A remembered listing would hide a change from a notebook that runs twice.
+        options: dict[str, Any] = {"use_listings_cache": False}
+        if url.startswith(("gs://", "gcs://")):
+            options["token"] = _google_token()
+        return options
+
+    def kind(self, path: str) -> Literal["file", "folder"] | None:
+        try:
+            return "folder" if self._files.info(path)["type"] == "directory" else "file"
+        except FileNotFoundError:
+            return None
+
+    def names(self, path: str) -> list[str]:
+        folder = self._prefix(path)
+        return [name.removeprefix(folder).strip("/") for name in self._files.ls(path, detail=False)]
+
+    def walk(self, path: str) -> Iterator[tuple[str, FileInfo]]:
+        folder = self._prefix(path)
+        for full, details in self._files.find(path, detail=True).items():
+            name = full.removeprefix(folder)
+            if details["type"] == "file" and all(part and not is_hidden(part) for part in name.split("/")):
+                yield name, _info(details)
+
+    def info(self, path: str) -> FileInfo:
+        return _info(self._files.info(path))
+
+    def open(self, path: str) -> IO[bytes]:
+        return self._files.open(path, "rb", block_size=_BLOCK_BYTES)
+
+    def read(self, path: str) -> bytes:
+        """In one request, where `open` takes two."""
+        return self._files.cat_file(path)
+
+    def _prefix(self, path: str) -> str:
+        return fsspec.core.strip_protocol(path).rstrip("/") + "/"
+
+
+class Website(Bucket):
+    """HTTP has no listings, only pages of links, and those give no sizes."""
+
+    def _options(self, url: str) -> dict[str, Any]:
+        import aiohttp
+
+        return {"client_kwargs": {"timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=120)}}
+
+    def kind(self, path: str) -> Literal["file", "folder"] | None:
+        return "folder" if self._answers(f"{path}/") else "file" if self._answers(path) else None
+
+    def names(self, path: str) -> list[str]:
+        return [name.rstrip("/") for name in self._links(path)]
+
+    def walk(self, path: str) -> Iterator[tuple[str, FileInfo]]:
+        links = [name for name in self._links(path) if not is_hidden(name)]
+        files = [name for name in links if not name.endswith("/")]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            yield from zip(files, pool.map(self.info, (f"{path}/{name}" for name in files)), strict=True)
+        for folder in sorted(set(links) - set(files)):
+            yield from ((folder + name, info) for name, info in self.walk(f"{path}/{folder.rstrip('/')}"))
+
+    def info(self, path: str) -> FileInfo:
+        try:
+            return super().info(_escaped(path))
+        except FileNotFoundError as error:
+            # fsspec calls every failure "not found", a refused connection included.
+            if error.__cause__ and getattr(error.__cause__, "status", None) != 404:
+                raise error.__cause__ from None
+            raise
+
+    def open(self, path: str) -> IO[bytes]:
+        return super().open(_escaped(path))
+
+    def read(self, path: str) -> bytes:
+        return super().read(_escaped(path))
+
+    def _answers(self, path: str) -> bool:
+        try:
+            self.info(path)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _links(self, path: str) -> list[str]:
+        folder = unquote(path) + "/"
+        links = self._files.ls(_escaped(path) + "/", detail=False)
+        names = {unquote(link).removeprefix(folder) for link in links if "?" not in link}
+        return sorted(name for name in names if name and "/" not in name.rstrip("/"))
+
+
+def _escaped(url: str) -> str:
+    return quote(url, safe="/:@%?=&[]")
+
+
+def _google_token() -> Any:
+    """Left alone, gcsfs looks for credentials at a metadata address, which hangs outside Google Cloud."""
+    for protocol in ("gs", "gcs"):
+        if token := fsspec.config.conf.get(protocol, {}).get("token"):
+            return token
+    login = Path.home() / ".config/gcloud/application_default_credentials.json"
+    return "google_default" if "GOOGLE_APPLICATION_CREDENTIALS" in os.environ or login.exists() else "anon"
+
+
+def _info(details: dict[str, Any]) -> FileInfo:
+    return FileInfo(int(details["size"] or 0), next((str(details[k]) for k in _STAMPS if details.get(k)), ""))

@@ -1,0 +1,155 @@
+"""Paths under a root, wherever that is, with failures explained."""
+
+from __future__ import annotations
+
+import builtins
+import os
+import posixpath
+import re
+import threading
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import IO
+
+from foldwise.core.errors import FoldwiseError, InputError
+from foldwise.data.storage.archive import Archive
+from foldwise.data.storage.disk import Disk
+from foldwise.data.storage.store import FileInfo, Store, UnreadableFile, is_hidden
+
+_ZIP = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
+_opening = threading.Lock()
+
+
+class Root:
+    """A zip file counts as a folder, at the root or below it. An absolute path or a URL stands alone."""
+
+    def __init__(self, root: str) -> None:
+        self.root = _tidy(str(root))
+        self._stores: dict[str, Store] = {}
+
+    def __reduce__(self) -> tuple[type[Root], tuple[str]]:
+        return Root, (self.root,)
+
+    def show(self, path: str = "") -> str:
+        if "://" in path or path.startswith(("/", "~/")):
+            return _tidy(path)
+        return _tidy(f"{self.root}/{path}")
+
+    def is_remote(self, path: str = "") -> bool:
+        return "://" in self.show(path)
+
+    def exists(self, path: str = "") -> bool:
+        with self._at(path) as (store, inner):
+            return store.kind(inner) is not None
+
+    def is_dir(self, path: str = "") -> bool:
+        with self._at(path) as (store, inner):
+            return store.kind(inner) == "folder"
+
+    def list(self, path: str = "") -> builtins.list[str]:
+        """The names in a folder, sorted, without hidden ones. Empty if there is no such folder."""
+        with self._at(path) as (store, inner):
+            names = store.names(inner) if store.kind(inner) == "folder" else []
+        return sorted(name for name in names if name and not is_hidden(name))
+
+    def walk(self, path: str = "") -> dict[str, FileInfo]:
+        """The files under a folder at any depth, sorted, by their path from it."""
+        with self._at(path) as (store, inner):
+            return dict(sorted(store.walk(inner))) if store.kind(inner) == "folder" else {}
+
+    def files(self, path: str = "") -> dict[str, int]:
+        """`walk`, with sizes only."""
+        return {name: info.size for name, info in self.walk(path).items()}
+
+    def info(self, path: str) -> FileInfo:
+        with self._at(path) as (store, inner):
+            return store.info(inner)
+
+    def read(self, path: str, limit: int = -1) -> bytes:
+        """A file's content, or its first `limit` bytes."""
+        with self._at(path, enter=False) as (store, inner):
+            if limit < 0 and hasattr(store, "read"):
+                return store.read(inner)
+            with store.open(inner) as file:
+                return file.read(limit)
+
+    def chunks(self, path: str, size: int = 1 << 22) -> Iterator[bytes]:
+        """The content of a file that may be too large for memory."""
+        with self._at(path) as (store, inner), store.open(inner) as file:
+            yield from iter(lambda: file.read(size), b"")
+
+    def on_disk(self, path: str) -> Path | None:
+        """The file itself, unless it is remote or in a zip."""
+        with self._at(path) as (store, inner):
+            return Path(inner) if isinstance(store, Disk) else None
+
+    @contextmanager
+    def _at(self, path: str, *, enter: bool = True) -> Iterator[tuple[Store, str]]:
+        location = self.show(path)
+        try:
+            yield self._resolve(location, enter)
+        except FoldwiseError:
+            raise
+        except FileNotFoundError as error:
+            raise UnreadableFile(location, "there is no such file") from error
+        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            raise UnreadableFile(location, "its data in the zip is damaged") from error
+        except Exception as error:
+            if "://" in location:  # Every fsspec back end has exceptions of its own.
+                raise InputError(
+                    f"{location} could not be read: {str(error) or type(error).__name__}",
+                    "Check the URL, the network and your credentials, then run the same command again.",
+                ) from error
+            if isinstance(error, OSError):
+                raise UnreadableFile(error.filename or location, str(error.strerror).lower()) from error
+            raise
+
+    def _resolve(self, location: str, enter: bool) -> tuple[Store, str]:
+        outer = self._outer(location)
+        for match in _ZIP.finditer(location):
+            archive, inner = location[: match.end()], location[match.end() + 1 :]
+            if not (inner or enter):
+                break
+            with _opening:  # Or each of many threads would read a directory of a million entries.
+                if archive not in self._stores and outer.kind(archive) == "file":
+                    self._stores[archive] = _archive(archive, outer.info(archive), os.getpid())
+            if archive in self._stores:
+                return self._stores[archive], inner
+        return outer, location
+
+    def _outer(self, location: str) -> Store:
+        site = "/".join(location.split("/")[:3]) + "/" if "://" in location else ""
+        if site not in self._stores:
+            self._stores[site] = _connect(location)
+        return self._stores[site]
+
+
+def close_archives() -> None:
+    """Free the zip directories that are kept between Roots: hundreds of bytes for every file in them."""
+    _archive.cache_clear()
+
+
+@lru_cache(maxsize=4)
+def _archive(location: str, version: FileInfo, process: int) -> Archive:
+    """Cached by `version`, so that a replaced file is read anew, and by `process`: forks share offsets."""
+    file: IO[bytes] = _connect(location).open(location)
+    return Archive(file, location)
+
+
+def _connect(location: str) -> Store:
+    if "://" not in location:
+        return Disk()
+    from foldwise.data.storage.remote import connect
+
+    return connect(location)
+
+
+def _tidy(location: str) -> str:
+    scheme, separator, rest = location.removeprefix("file://").partition("://")
+    if separator:
+        return f"{scheme}://{posixpath.normpath(rest)}"
+    return posixpath.normpath(posixpath.expanduser(scheme))
