@@ -1,9 +1,19 @@
-"""What the feed hands to the engine."""
+"""What the feed reads, and what it hands to the engine."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
+
+
+class Images(Protocol):
+    """What the feed needs of a ShardSet. It is pickled once for each worker."""
+
+    @property
+    def usable(self) -> np.ndarray: ...
+
+    def image(self, row: int) -> np.ndarray:
+        """uint8, (height, width, 3): RGB."""
 
 
 @dataclass(frozen=True)
@@ -11,7 +21,7 @@ class Batch:
     """One global batch, always of the same shape. Core k's share is the k-th equal slice of each array."""
 
     images: np.ndarray
-    """uint8, (batch, size, size, channels): RGB, perhaps with a fourth channel that is ignored."""
+    """uint8, (batch, size, size, 3): RGB."""
     rows: np.ndarray
     """int64, (batch,): each image's row in the Competition. Padding repeats a real row."""
     mask: np.ndarray

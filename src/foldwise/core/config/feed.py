@@ -17,9 +17,12 @@ class LoaderConfig(Section):
     workers: int | None = Field(
         None,
         ge=0,
-        description="Processes that prepare batches. The default is one less than the usable CPUs; "
+        description="Processes that prepare batches, over the whole machine. The default is one less than the usable CPUs, and at most 64; "
         "0 does the work in the training process, where a debugger can reach it.",
     )
     prefetch: int = Field(
-        3, ge=1, le=64, description="Batches that are prepared ahead of the one in use. Each is held in memory."
+        3,
+        ge=1,
+        le=64,
+        description="Batches that are prepared ahead of the one in use. Each is held in memory.",
     )

@@ -1,0 +1,132 @@
+"""An image with geometry that is still to be done, so that many steps cost one resampling."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from foldwise.data.batch import Window
+
+_ALIASING_SHRINK = 2.0
+"""Beyond this, bilinear sampling steps over source pixels altogether."""
+
+
+class Border(NamedTuple):
+    """What a warp shows beyond the image's edge."""
+
+    mode: int
+    fill: tuple[float, float, float]
+
+
+class Frame(NamedTuple):
+    """`pixels` as `matrix` places them on a canvas. Whole coordinates are the corners of pixels."""
+
+    pixels: np.ndarray
+    matrix: np.ndarray
+    width: int
+    height: int
+    border: Border | None = None
+    """None until a warp. Before one, the pixels cover the canvas exactly, perhaps mirrored or transposed."""
+
+    @classmethod
+    def of(cls, pixels: np.ndarray) -> "Frame":
+        return cls(pixels, _IDENTITY, pixels.shape[1], pixels.shape[0])
+
+    def cropped(self, left: int, top: int, width: int, height: int) -> "Frame":
+        if (width, height) == (self.width, self.height):
+            return self
+        if self.border is None:
+            return Frame.of(self.render()[top : top + height, left : left + width])
+        return self._then(affine(1, 0, -left, 0, 1, -top), width, height)
+
+    def resized(self, width: int, height: int) -> "Frame":
+        if (width, height) == (self.width, self.height):
+            return self
+        return self._then(affine(width / self.width, 0, 0, 0, height / self.height, 0), width, height)
+
+    def windowed(self, window: Window, size: int) -> "Frame":
+        shorter = min(self.width, self.height)
+        side = min(max(round(shorter * window.scale), 1), shorter)
+        left, top = int((self.width - side) * window.x), int((self.height - side) * window.y)
+        return self.cropped(left, top, side, side).resized(size, size)
+
+    def mirrored(self) -> "Frame":
+        return self._then(affine(-1, 0, self.width, 0, 1, 0), self.width, self.height)
+
+    def upside_down(self) -> "Frame":
+        return self._then(affine(1, 0, 0, 0, -1, self.height), self.width, self.height)
+
+    def transposed(self) -> "Frame":
+        return self._then(affine(0, 1, 0, 1, 0, 0), self.height, self.width)
+
+    def warped(self, matrix: np.ndarray, border: Border) -> "Frame":
+        # What an earlier warp moved off the canvas is lost, and must not come back into view.
+        frame = self if self.border is None else Frame.of(self.render())
+        return frame._then(matrix, self.width, self.height)._replace(border=border)
+
+    def render(self, out: np.ndarray | None = None) -> np.ndarray:
+        """The canvas, written into `out`. Without `out` the result may be `pixels` itself."""
+        if self.matrix is _IDENTITY:
+            if out is None:
+                return self.pixels
+            out[...] = self.pixels
+            return out
+        if out is None:
+            out = np.empty((self.height, self.width, 3), np.uint8)
+        frame = self._low_passed()
+        if frame.border is None:
+            frame._resize_into(out)
+        else:
+            frame._warp_into(out, frame.border)
+        return out
+
+    def _then(self, matrix: np.ndarray, width: int, height: int) -> "Frame":
+        return Frame(self.pixels, matrix @ self.matrix, width, height, self.border)
+
+    def _low_passed(self) -> "Frame":
+        """The same picture from pixels averaged down to the canvas's resolution, if it would alias."""
+        zoom = np.hypot(*self.matrix[:2, :2])
+        if zoom.min() * _ALIASING_SHRINK >= 1:
+            return self
+        height, width = self.pixels.shape[:2]
+        size = max(round(width * min(zoom[0], 1)), 1), max(round(height * min(zoom[1], 1)), 1)
+        pixels = cv2.resize(self.pixels, size, interpolation=cv2.INTER_AREA)
+        matrix = self.matrix @ affine(width / size[0], 0, 0, 0, height / size[1], 0)
+        return self._replace(pixels=pixels, matrix=matrix)
+
+    def _resize_into(self, out: np.ndarray) -> None:
+        """With no rotation, a separable resize does the job in a third of a warp's time."""
+        (xx, xy, _), (yx, yy, _), _ = self.matrix.tolist()
+        if xx == 0:
+            cv2.transpose(cv2.resize(self.pixels, (self.height, self.width)), out)
+        else:
+            cv2.resize(self.pixels, (self.width, self.height), out)
+        mirrored, upside_down = xx + xy < 0, yx + yy < 0
+        if mirrored or upside_down:
+            cv2.flip(out, -1 if mirrored and upside_down else int(mirrored), out)
+
+    def _warp_into(self, out: np.ndarray, border: Border) -> None:
+        # OpenCV warps four channels so much faster than three that both conversions are paid for.
+        warped = cv2.warpAffine(
+            cv2.cvtColor(self.pixels, cv2.COLOR_RGB2RGBA),
+            (_CORNER_TO_CENTRE @ self.matrix @ _CENTRE_TO_CORNER)[:2],
+            (self.width, self.height),
+            borderMode=border.mode,
+            borderValue=border.fill,
+        )
+        cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB, out)
+
+
+def affine(xx: float, xy: float, x: float, yx: float, yy: float, y: float) -> np.ndarray:
+    return np.array([[xx, xy, x], [yx, yy, y], [0, 0, 1]], np.float64)
+
+
+def render_window(image: np.ndarray, window: Window, size: int, out: np.ndarray | None = None) -> np.ndarray:
+    """One view of an image to predict from: uint8, (size, size, 3)."""
+    return Frame.of(image).windowed(window, size).render(out)
+
+
+_IDENTITY = affine(1, 0, 0, 0, 1, 0)
+# OpenCV's whole coordinates are the centres of pixels.
+_CENTRE_TO_CORNER = affine(1, 0, 0.5, 0, 1, 0.5)
+_CORNER_TO_CENTRE = affine(1, 0, -0.5, 0, 1, -0.5)

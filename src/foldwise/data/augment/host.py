@@ -1,0 +1,172 @@
+"""Any other transform: albumentations' own, or a plug-in. It runs on the host, seeded for each sample."""
+
+import inspect
+import os
+import random as global_random
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache, cached_property
+from random import Random
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from foldwise.core import plugins
+from foldwise.core.config.section import Spec
+from foldwise.core.errors import FoldwiseError, InputError
+from foldwise.data.augment.frame import Frame
+
+_DONE_ON_THE_DEVICE = ("Normalize", "ToFloat", "ToTensor", "ToTensorV2")
+
+
+class HostStep:
+    def __init__(self, spec: Spec, key: str, image_size: int) -> None:
+        self.spec, self.key, self.image_size = spec, key, image_size
+        self._has_plugin = False
+
+    @cached_property
+    def transform(self) -> Callable[..., Any]:
+        """Built on first use, so that the training process need not import albumentations."""
+        os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # Or its import goes to the network.
+        return self._build(self.spec, self.key)
+
+    def __call__(self, frame: Frame, random: Random) -> Frame:
+        transform, seed = self.transform, random.getrandbits(32)
+        # A copy: shards are read-only, and a transform may work in place.
+        image = frame.render(np.empty((frame.height, frame.width, 3), np.uint8))
+        if hasattr(transform, "set_random_state"):
+            transform.set_random_state(np.random.default_rng(seed), Random(seed))
+        with _seeded_globals(seed) if self._has_plugin else nullcontext():
+            try:
+                result = transform(image=image)["image"]
+            except Exception as error:
+                raise FoldwiseError(
+                    f"{self.key} ({self.spec.name}) failed on an image of {frame.width}x{frame.height}: "
+                    f"{type(error).__name__}: {error}",
+                    "Correct the transform or its args.",
+                ) from error
+        return Frame.of(self._as_rgb(result))
+
+    def _build(self, spec: Spec, key: str) -> Callable[..., Any]:
+        if spec.name in _DONE_ON_THE_DEVICE:
+            raise InputError(
+                f"{key}: {spec.name} is not needed.",
+                "Remove it. Images stay 8-bit until the device normalises them as the model expects.",
+            )
+        is_plugin = plugins.is_plugin(spec.name)
+        self._has_plugin |= is_plugin
+        factory = plugins.resolve(spec.name, {} if is_plugin else _albumentations(), key)
+        args = _size_args(factory, self.image_size) | spec.args
+        if "transforms" in args:
+            args["transforms"] = self._build_nested(args["transforms"], f"{key}.args.transforms")
+        transform = _construct(factory, key, args)
+        if not callable(transform):
+            raise InputError(f"{key}: {spec.name} returned {transform!r}.", "It should return the transform.")
+        return transform if hasattr(transform, "set_random_state") else _Function(transform)
+
+    def _build_nested(self, entries: Any, key: str) -> list[Callable[..., Any]]:
+        try:
+            specs = [Spec.model_validate(entry) for entry in entries] if isinstance(entries, list) else []
+        except ValidationError:
+            specs = []
+        if not specs:
+            raise InputError(
+                f"{key} is not a list of transforms.",
+                "Write it like [Blur, {name: GaussNoise, args: {p: 1}}].",
+            )
+        nested = [self._build(spec, f"{key}[{place}]") for place, spec in enumerate(specs)]
+        return [each.as_albumentations() if isinstance(each, _Function) else each for each in nested]
+
+    def _as_rgb(self, image: Any) -> np.ndarray:
+        if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size:
+            if image.ndim == 2 or image.shape[2:] == (1,):
+                return np.dstack([image] * 3)
+            if image.shape[2:] == (3,):
+                return np.ascontiguousarray(image)
+        found = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+        raise InputError(
+            f"{self.key} ({self.spec.name}) returned {found}.",
+            "A transform should return a uint8 array of shape (height, width, 3).",
+        )
+
+
+class _Function:
+    """A plug-in's plain function of an image, called in albumentations' way."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, image: np.ndarray) -> dict[str, Any]:
+        result = self.function(image)
+        return result if isinstance(result, dict) else {"image": result}
+
+    def as_albumentations(self) -> Callable[..., Any]:
+        def apply(image: np.ndarray, **_: Any) -> Any:
+            return self(image)["image"]
+
+        return _albumentations()["Lambda"](image=apply)
+
+
+@cache
+def _albumentations() -> dict[str, plugins.Factory]:
+    # Left alone it imports torch, at a cost of seconds and hundreds of megabytes in every worker.
+    hide = not {"torch", "albumentations"} & sys.modules.keys()
+    if hide:
+        sys.modules["albumentations.pytorch"] = None  # type: ignore[assignment]
+    try:
+        import albumentations
+    finally:
+        if hide:
+            del sys.modules["albumentations.pytorch"]
+    bases = (albumentations.BasicTransform, albumentations.BaseCompose)
+    return {
+        name: value
+        for name, value in vars(albumentations).items()
+        if isinstance(value, type) and issubclass(value, bases) and value not in bases
+    }
+
+
+def _size_args(factory: plugins.Factory, image_size: int) -> dict[str, Any]:
+    """The output size, for a transform that requires one, so that it follows train.image_size."""
+    sizes = {"height": image_size, "width": image_size, "size": (image_size, image_size)}
+    parameters = inspect.signature(factory).parameters.values()
+    return {p.name: sizes[p.name] for p in parameters if p.name in sizes and p.default is p.empty}
+
+
+def _construct(factory: plugins.Factory, key: str, args: dict[str, Any]) -> Any:
+    # albumentations only warns of an unknown argument, and then uses the default.
+    parameters = inspect.signature(factory).parameters
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        for name in args.keys() - parameters.keys():
+            raise InputError(f'{key}: there is no argument "{name}".', f"It takes: {', '.join(parameters)}.")
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return plugins.call(factory, key, **args)
+        except InputError as error:
+            raise _reworded(error, key) from error
+
+
+def _reworded(error: InputError, key: str) -> InputError:
+    """albumentations' complaint about a value, without pydantic's codes and links."""
+    cause = error.__cause__ and error.__cause__.__cause__
+    if not isinstance(cause, ValidationError):
+        return error
+    first = cause.errors()[0]
+    place = f"{key}.args.{first['loc'][0]}" if first["loc"] else key
+    return InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}.", error.remedy)
+
+
+@contextmanager
+def _seeded_globals(seed: int) -> Iterator[None]:
+    """Plug-ins tend to draw from the global generators."""
+    before = global_random.getstate(), np.random.get_state()
+    global_random.seed(seed + 2**32)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        global_random.setstate(before[0])
+        np.random.set_state(before[1])

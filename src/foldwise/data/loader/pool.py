@@ -1,0 +1,139 @@
+"""Start the workers, hand them tickets, and notice at once when one fails."""
+
+import os
+import pickle
+import selectors
+import signal
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+from foldwise.core.errors import FoldwiseError
+from foldwise.data.loader.filler import TICKET, Filler, Ticket
+from foldwise.data.loader.worker import SIGNALS
+
+_ENVIRONMENT = {
+    **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
+    # Or glibc gives each image's scratch memory back to the kernel, and faults it in again for the next.
+    **dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(32 << 20)),
+}
+_ATOMIC_TICKETS = 512 // TICKET.size
+"""How many fit in the longest write that POSIX keeps in one piece."""
+
+
+class Pool:
+    """With no workers, the work is done here as it is submitted."""
+
+    def __init__(self, filler: Filler, workers: int) -> None:
+        self._filler = filler
+        self._owed: Counter[int] = Counter()
+        self._failure: FoldwiseError | None = None
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._selector = selectors.DefaultSelector()
+        self._their_tickets, self._tickets = os.pipe()
+        self._done, self._their_done = os.pipe()
+        os.set_blocking(self._tickets, False)
+        self._selector.register(self._done, selectors.EVENT_READ)
+        try:
+            self._start(workers)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process in self._processes]
+
+    def submit(self, tickets: Sequence[Ticket]) -> None:
+        if not self._processes:
+            for ticket in tickets:
+                self._filler.fill(ticket)
+            return
+        self._owed.update(ticket.offset for ticket in tickets)
+        for start in range(0, len(tickets), _ATOMIC_TICKETS):
+            self._send(b"".join(TICKET.pack(*ticket) for ticket in tickets[start : start + _ATOMIC_TICKETS]))
+
+    def wait(self, offset: int) -> None:
+        """Return once no worker is writing to the buffer at `offset`."""
+        self._listen(timeout=0)
+        while self._owed[offset]:
+            self._listen()
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.kill()  # A worker holds nothing that needs saving.
+        for process in self._processes:
+            with suppress(BrokenPipeError), process:  # Closes its input and reaps it.
+                pass
+        for pipe in (*self._selector.get_map(), self._their_done, self._tickets, self._their_tickets):
+            os.close(pipe)  # type: ignore[arg-type]
+        self._selector.close()
+
+    def _start(self, workers: int) -> None:
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        try:
+            for _ in range(workers):
+                self._spawn()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        for process in self._processes:
+            assert process.stdin
+            with suppress(BrokenPipeError):  # `wait` reports why it died.
+                pickle.dump(self._filler, process.stdin)
+                process.stdin.flush()
+
+    def _spawn(self) -> None:
+        # Not multiprocessing: a fork would copy the XLA or CUDA runtime, and a spawn reruns the user's script.
+        last_words, their_last_words = os.pipe()
+        pipes = (self._their_tickets, self._their_done, their_last_words)
+        program = "from foldwise.data.loader.worker import main; main()"
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", program, *map(str, pipes)],
+            stdin=subprocess.PIPE,
+            stdout=2,  # A plug-in's print must not land in the output of --json.
+            pass_fds=(*pipes, self._filler.file),
+            env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+        )
+        os.close(their_last_words)
+        self._processes.append(process)
+        self._selector.register(last_words, selectors.EVENT_READ, process)
+
+    def _send(self, message: bytes) -> None:
+        while True:
+            try:
+                os.write(self._tickets, message)
+                return
+            except BlockingIOError:
+                self._listen()
+
+    def _listen(self, timeout: float | None = None) -> None:
+        for key, _ in [] if self._failure else self._selector.select(timeout):
+            if key.data is None:
+                finished = os.read(self._done, 1024 * TICKET.size)
+                self._owed.subtract(offset for offset, *_ in TICKET.iter_unpack(finished))
+            else:
+                self._failure = _cause_of_death(key.data, key.fd)
+        if self._failure:
+            raise self._failure
+
+
+def _cause_of_death(process: subprocess.Popen[bytes], last_words: int) -> FoldwiseError:
+    with open(last_words, "rb", closefd=False) as pipe:
+        words = pipe.read()
+    if words:
+        error, stack = pickle.loads(words)
+        error.add_note(f"In loader worker {process.pid}:\n{stack}")
+        return error
+    code = process.wait()
+    if code == -signal.SIGKILL:
+        return FoldwiseError(
+            f"Loader worker {process.pid} was killed (SIGKILL), most likely because memory ran out.",
+            "Lower loader.workers, loader.prefetch, train.batch_size or train.image_size.",
+        )
+    how = f"crashed ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+    return FoldwiseError(
+        f"Loader worker {process.pid} {how}.",
+        "Suspect a plug-in under augment.transforms, or shards that changed during the run.",
+    )
