@@ -1,0 +1,131 @@
+"""Exact and near copies of an image, found without comparing all pairs."""
+
+import math
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from foldwise.core import console
+from foldwise.core.config import Config
+from foldwise.data.competition import Competition
+from foldwise.data.images import ImageFiles
+from foldwise.data.images.hashes import hash_files
+from foldwise.data.images.problems import nothing_found
+
+_BITS = 64
+_MOST_TABLES = 200
+_COMPARISONS_A_TABLE = 25_000_000
+# More different pictures than this that all look alike are a kind of picture, such as a CT slice above the
+# head, and not copies of one. Joining them would chain most patients into a single group.
+_MOST_LOOK_ALIKES = 100
+_MOST_BLANK_COPIES = 8
+
+
+def find_duplicates(competition: Competition, config: Config, max_distance: int) -> np.ndarray:
+    """Pairs of row numbers, shaped (pairs, 2), that join each copy of a picture to its first."""
+    cache = config.paths.data / "cache"
+    files = ImageFiles(competition.folders, config.task.images, cache)
+    if (files.sizes[competition.train] < 0).all():
+        raise nothing_found(files.sources[0], "Finding duplicates by hash needs the images")
+    hashes = hash_files(files, cache)
+    if unread := int((hashes["exact"] == 0).sum()):
+        console.warn(f"{unread:,} images are missing or unreadable, so they were not checked for duplicates.")
+    return duplicate_pairs(hashes, max_distance)
+
+
+def duplicate_pairs(hashes: np.ndarray, max_distance: int) -> np.ndarray:
+    """Near copies differ in at most `max_distance` bits of the coarse hash, and agree in the fine one."""
+    _, first, picture, copies = np.unique(
+        hashes["exact"], return_index=True, return_inverse=True, return_counts=True
+    )
+    pictures = hashes[first]
+    blank = pictures["coarse"] == 0
+    family = np.arange(len(pictures))
+    family[~blank] = len(pictures) + _families(pictures[~blank], max_distance)
+
+    crowd = np.bincount(family)[family] > _MOST_LOOK_ALIKES
+    family[crowd] = np.flatnonzero(crowd)
+    alone = blank & (copies > _MOST_BLANK_COPIES) & (pictures["exact"] != 0)
+    if ignored := int(copies[crowd | alone].sum()):
+        console.say(
+            f"{ignored:,} images are blank or look like very many others, and do not count as near copies."
+        )
+
+    rows = np.flatnonzero(~alone[picture] & (hashes["exact"] != 0))
+    _, leader, member_of = np.unique(family[picture[rows]], return_index=True, return_inverse=True)
+    pairs = np.column_stack([rows[leader[member_of]], rows])
+    return pairs[pairs[:, 0] != pairs[:, 1]]
+
+
+def _families(hashes: np.ndarray, max_distance: int) -> np.ndarray:
+    """A label for each hash, shared by all that a chain of near copies links."""
+    family = np.arange(len(hashes))
+    fine, fine_distance = hashes["fine"], _fine_distance(max_distance)
+    links: list[np.ndarray] = []
+    for pairs in _close_pairs(hashes["coarse"].copy(), max_distance):
+        left, right = pairs[:, family[pairs[0]] != family[pairs[1]]]
+        confirmed = np.bitwise_count(fine[left] ^ fine[right]).sum(axis=1) <= fine_distance
+        links.append(np.stack([left[confirmed], right[confirmed]]))
+        if sum(part.shape[1] for part in links) > len(hashes):
+            family, links = _merged(family, links), []
+    return _merged(family, links)
+
+
+def _fine_distance(max_distance: int) -> int:
+    """Of 256 bits. Unrelated photos differ in about 128."""
+    return min(24 + 4 * max_distance, 72)
+
+
+def _merged(family: np.ndarray, links: list[np.ndarray]) -> np.ndarray:
+    if not links:
+        return family
+    left, right = family[np.hstack(links)]
+    graph = coo_array((np.ones(len(left), bool), (left, right)), shape=(len(family), len(family)))
+    return connected_components(graph, directed=False)[1][family]
+
+
+def _close_pairs(codes: np.ndarray, max_distance: int) -> Iterator[np.ndarray]:
+    """Batches, shaped (2, pairs), of codes within `max_distance` bits. A pair may come more than once.
+
+    Cut into d + k blocks, two codes that differ in d bits agree in at least k whole blocks. So sorting by
+    every choice of k blocks brings each such pair into one short run at least once.
+    """
+    for mask in _masks(len(codes), max_distance):
+        order = np.argsort(_masked_first(codes, mask))
+        ordered = codes[order]
+        starts, budget = np.arange(len(codes)), _COMPARISONS_A_TABLE
+        # Only huge runs of look-alikes exhaust the budget. Their members still meet their nearest neighbours.
+        for gap in range(1, len(codes)):
+            starts = starts[: np.searchsorted(starts, len(codes) - gap)]
+            difference = ordered[starts] ^ ordered[starts + gap]
+            if (close := starts[np.bitwise_count(difference) <= max_distance]).size:
+                yield np.stack([order[close], order[close + gap]])
+            starts = starts[difference & np.uint64(mask) == 0]
+            budget -= len(starts)
+            if not len(starts) or budget < 0:
+                break
+
+
+def _masks(count: int, max_distance: int) -> list[int]:
+    """Every choice of k blocks, for the k that costs least: a larger one means more sorts and shorter runs."""
+    if max_distance >= _BITS // 2:
+        return [0]
+
+    def cost(k: int) -> float:
+        run = count / 2 ** (_BITS * k / (max_distance + k))
+        return math.comb(max_distance + k, k) * (8 + run)
+
+    k = min((k for k in range(1, 5) if math.comb(max_distance + k, k) <= _MOST_TABLES), key=cost)
+    blocks = [
+        sum(1 << bit for bit in range(block, _BITS, max_distance + k)) for block in range(max_distance + k)
+    ]
+    return [sum(chosen) for chosen in combinations(blocks, k)]
+
+
+def _masked_first(codes: np.ndarray, mask: int) -> np.ndarray:
+    """A sort key that keeps codes with the same masked bits together, and similar ones close within that."""
+    scrambled = (codes & np.uint64(mask)) * np.uint64(0x9E3779B97F4A7C15)
+    return scrambled >> np.uint64(32) << np.uint64(32) | codes >> np.uint64(32)

@@ -1,0 +1,52 @@
+"""Arithmetic on decoded pixels: shrinking, and bringing deep values down to 8 bits."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+Window = tuple[float, float]
+"""The centre and the width of the values that span black to white."""
+
+
+def shrunk_shape(height: int, width: int, size: int) -> tuple[int, int]:
+    scale = min(1.0, size / min(height, width))
+    return round(height * scale), round(width * scale)
+
+
+def shrink(image: np.ndarray, size: int) -> np.ndarray:
+    """Bring the shorter side down to `size`. A smaller image is returned as it is."""
+    return resize(image, shrunk_shape(image.shape[0], image.shape[1], size))
+
+
+def resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    if image.shape[:2] == shape:
+        return image
+    return cv2.resize(image, shape[::-1], interpolation=cv2.INTER_AREA)
+
+
+def as_rgb(image: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.ndim == 2 else np.ascontiguousarray(image)
+
+
+def windowed(values: np.ndarray, windows: Sequence[Window]) -> np.ndarray:
+    """uint8: grey for one window, a channel a window for three."""
+    values = values.astype(np.float32, copy=False)
+    if not np.isfinite(values).all():
+        values = np.nan_to_num(values, nan=-np.inf)
+    channels = []
+    for centre, width in windows:
+        low = centre - width / 2
+        scaled = (values.clip(low, low + width) - low) * np.float32(255 / width)
+        channels.append(np.rint(scaled).astype(np.uint8))
+    return channels[0] if len(channels) == 1 else cv2.merge(channels)
+
+
+def between(low: float, high: float) -> Window:
+    return (low + high) / 2, (high - low) or 1.0
+
+
+def extent(values: np.ndarray) -> Window:
+    """The window from the lowest value to the highest."""
+    finite = values[np.isfinite(values)]
+    return between(float(finite.min()), float(finite.max())) if finite.size else between(0, 1)

@@ -1,0 +1,96 @@
+"""Where shards go and how they are stored, from the room there is."""
+
+import tempfile
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from foldwise.core import console, host
+from foldwise.core.config import Config
+from foldwise.core.errors import FoldwiseError
+from foldwise.core.files import free_bytes
+from foldwise.data.images import ImageFiles, UnreadableImage
+from foldwise.data.shards import stored_size
+from foldwise.data.shards.format import ALIGNMENT, Storage
+from foldwise.data.shards.writer import encode
+
+_KAGGLE_OUTPUT = Path("/kaggle/working")
+_SAMPLES = 32
+# Raw storage is a luxury. It leaves room for checkpoints, and for an estimate that is too low.
+_RAW_SHARE_OF_DISK = 0.8
+_RAW_SHARE_OF_MEMORY = 0.8
+
+
+class Plan(NamedTuple):
+    storage: Storage
+    reason: str
+
+
+def shards_home(config: Config) -> tuple[Path, str]:
+    """The folder that holds every set of shards, and why, if that is not plain."""
+    if config.shards.folder:
+        return config.shards.folder.expanduser(), ""
+    usual = config.paths.data / "shards"
+    if host.on_kaggle() and any(
+        usual.resolve().is_relative_to(kept) for kept in (_KAGGLE_OUTPUT, Path.cwd())
+    ):
+        why = f"{usual} would be saved with the notebook's output, which holds only 20 GB"
+        return Path(tempfile.gettempdir()) / "foldwise-shards", why
+    return usual, ""
+
+
+def storages(config: Config) -> tuple[Storage, ...]:
+    """Those that the config allows, the fastest first."""
+    return get_args(Storage) if config.shards.storage == "auto" else (config.shards.storage,)
+
+
+def estimate_bytes(files: ImageFiles, size: int) -> dict[Storage, int]:
+    """The room that each storage would take, from images spread evenly over the range of file sizes."""
+    present = np.flatnonzero(files.sizes >= 0)
+    count = min(_SAMPLES, -(-len(present) // 8))
+    if not count:
+        return {"raw": 0, "jpeg": 0}
+    by_size = present[np.argsort(files.sizes[present], kind="stable")]
+    with files.workers() as workers:
+
+        def measure(row: int) -> tuple[int, int] | None:
+            try:
+                data, image = files.load(row, size, workers)
+            except UnreadableImage:
+                return None
+            return image.nbytes, len(encode(data, image, files.options))
+
+        rows = [part[len(part) // 2] for part in np.array_split(by_size, count)]
+        measured = [pair for pair in workers.map(measure, rows) if pair] or [(0, 0)]
+    raw, jpeg = (np.mean(measured, axis=0) + ALIGNMENT) * len(present)
+    return {"raw": int(raw), "jpeg": int(jpeg)}
+
+
+def choose_storage(config: Config, files: ImageFiles, written: int = 0) -> Plan:
+    """`written` is the room that an unfinished attempt holds, which either choice may use."""
+    home, _ = shards_home(config)
+    needed = estimate_bytes(files, stored_size(config))
+    free, memory = free_bytes(home) + written, host.memory_bytes()
+    raw, jpeg, disk, ram = map(console.size, (needed["raw"], needed["jpeg"], free, memory))
+    if config.shards.storage != "auto":
+        plan = Plan(
+            config.shards.storage,
+            f"shards.storage says so (about {console.size(needed[config.shards.storage])})",
+        )
+    elif needed["raw"] > free * _RAW_SHARE_OF_DISK:
+        plan = Plan("jpeg", f"raw pixels would take about {raw} and {disk} is free; JPEG takes about {jpeg}")
+    elif needed["raw"] > memory * _RAW_SHARE_OF_MEMORY:
+        why = f"about {raw} of raw pixels would not stay cached in {ram} of memory; JPEG takes about {jpeg}"
+        plan = Plan("jpeg", why)
+    else:
+        plan = Plan(
+            "raw", f"it feeds fastest, and about {raw} fits the {disk} of free disk and {ram} of memory"
+        )
+    if needed[plan.storage] > free:
+        smaller = "set shards.storage=jpeg" if plan.storage == "raw" else "lower shards.size"
+        raise FoldwiseError(
+            f"{home}: the shards need about {console.size(needed[plan.storage])} of disk space, and {disk} is free.",
+            f"Free some space, point shards.folder at a larger disk, or {smaller}.",
+        )
+    return plan

@@ -1,0 +1,203 @@
+"""Packing: each image is decoded once, and only shards that are missing, stale or damaged are written."""
+
+import math
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from foldwise.core import console
+from foldwise.core.config.images import ImageOptions
+from foldwise.core.errors import InputError
+from foldwise.core.files import atomic, locked
+from foldwise.data.images import ImageFiles, UnreadableImage
+from foldwise.data.images.photo import is_plain_jpeg
+from foldwise.data.images.workers import Workers
+from foldwise.data.shards.format import (
+    ALIGNMENT,
+    ENTRY_TYPE,
+    INDEX,
+    ShardIndex,
+    ShardRecord,
+    Storage,
+    shard_path,
+)
+from foldwise.data.shards.reader import ShardSet
+
+# A kill loses at most one shard, and a reader holds a descriptor for each.
+_MOST_SHARDS = 100
+_FEWEST_ROWS = 64
+_JPEG_QUALITY = 95
+_JPEG_LONGEST_SIDE = 65_500
+
+
+class Packed(NamedTuple):
+    data: bytes | memoryview = b""
+    height: int = 0
+    width: int = 0
+    problem: str = ""
+
+
+def pack(files: ImageFiles, folder: Path, size: int, storage: Storage, key: str = "") -> ShardSet:
+    """Bring `folder` up to date with `files`. Rows that cannot be read are left out: see `problems_in`."""
+    shards = shard_rows(len(files))
+    with locked(folder), files.workers() as workers:
+        for leftover in folder.glob(".*.partial"):
+            leftover.unlink()
+        records = [_check(shard_path(folder, n), files, rows, workers) for n, rows in enumerate(shards)]
+        todo = {number: rows for number, rows in enumerate(shards) if records[number] is None}
+        total = sum(map(len, todo.values()))
+        if todo:
+            (folder / INDEX).unlink(missing_ok=True)
+        if 0 < total < len(files):
+            console.say(f"{len(files) - total:,} images are packed already; packing the other {total:,}.")
+        images = workers.map(partial(_pack_one, files, size, storage, workers), chain(*todo.values()))
+        with console.progress("Packing", total) as advance:
+            for number, rows in todo.items():
+                records[number] = _write(
+                    shard_path(folder, number), rows, images, files.version(rows), advance
+                )
+        whole = [record for record in records if record]
+        index = ShardIndex(
+            key=key,
+            storage=storage,
+            size=size,
+            rows=len(files),
+            rows_per_shard=len(shards[0]),
+            lengths=tuple(record.length for record in whole),
+            skipped=tuple(row for record in whole for row in record.problems),
+        )
+        if index != find_index(folder):
+            index.save(folder / INDEX)
+    return ShardSet(folder, index)
+
+
+def shard_rows(count: int) -> list[range]:
+    step = max(_FEWEST_ROWS, math.ceil(count / _MOST_SHARDS))
+    return [range(count)[start : start + step] for start in range(0, count, step)]
+
+
+def find_index(folder: Path) -> ShardIndex | None:
+    try:
+        return ShardIndex.find(folder / INDEX)
+    except InputError:  # Everything here can be made again, so damage is no reason to stop.
+        return None
+
+
+def is_intact(folder: Path, files: ImageFiles | None) -> bool:
+    """Whether the set is whole and sound and, if `files` are given, made from them as they are now."""
+    if not (index := find_index(folder)):
+        return False
+    for number, rows in enumerate(shard_rows(index.rows)):
+        record = _find_record(path := shard_path(folder, number))
+        if not record or (files and record.source != files.version(rows)) or not _is_sound(path, record):
+            return False
+    return True
+
+
+def problems_in(shards: ShardSet) -> dict[int, str]:
+    """Why each skipped row has no image."""
+    numbers = sorted({row // shards.index.rows_per_shard for row in shards.index.skipped})
+    records = (ShardRecord.load(shard_path(shards.folder, number).with_suffix(".json")) for number in numbers)
+    return {row: problem for record in records for row, problem in record.problems.items()}
+
+
+def encode(data: bytes, image: np.ndarray, options: ImageOptions) -> bytes:
+    """What JPEG storage keeps of a file's bytes and its decoded image."""
+    if is_plain_jpeg(data, image.shape):
+        return data  # Encoding it again would only lose detail.
+    settings = [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY]
+    if len(options.windows) > 1:  # CT windows are not colours, and must not be stored at half the resolution.
+        settings += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
+    fits = max(image.shape) <= _JPEG_LONGEST_SIDE
+    return (cv2.imencode(".jpg", bgr, settings) if fits else cv2.imencode(".png", bgr))[1].tobytes()
+
+
+def _pack_one(files: ImageFiles, size: int, storage: Storage, workers: Workers, row: int) -> Packed:
+    try:
+        data, image = files.load(row, size, workers)
+    except UnreadableImage as error:
+        return Packed(problem=error.problem)
+    height, width, _ = image.shape
+    if storage == "raw":
+        return Packed(image.reshape(-1).data, height, width)
+    return Packed(encode(data, image, files.options), height, width)
+
+
+def _write(
+    path: Path, rows: range, images: Iterator[Packed], source: str, advance: Callable[[int], None]
+) -> ShardRecord:
+    table, problems, checksum = [], {}, 0
+    path.with_suffix(".json").unlink(missing_ok=True)
+    path.unlink(missing_ok=True)  # Its room may be needed.
+    with atomic(path) as temporary, temporary.open("wb") as file:
+        for row, image in zip(rows, islice(images, len(rows)), strict=True):
+            table.append((file.tell(), len(image.data), image.height, image.width))
+            if image.problem:
+                problems[row] = image.problem
+            for piece in (image.data, bytes(-len(image.data) % ALIGNMENT)):
+                file.write(piece)
+                checksum = zlib.crc32(piece, checksum)
+            advance(1)
+        file.write(entries := np.array(table, dtype=ENTRY_TYPE).tobytes())
+    status = path.stat()
+    record = ShardRecord(
+        source=source,
+        length=status.st_size,
+        checksum=zlib.crc32(entries, checksum),
+        stamp=_stamp(status),
+        problems=problems,
+    )
+    record.save(path.with_suffix(".json"))
+    return record
+
+
+def _check(path: Path, files: ImageFiles, rows: range, workers: Workers) -> ShardRecord | None:
+    """The shard's record, if it need not be packed again."""
+    record = _find_record(path)
+    if not record or record.source != files.version(rows):
+        return None
+    if not _is_sound(path, record):
+        console.warn(f"{path} is missing, cut short or damaged, so it will be packed again.")
+        return None
+    # A permission or a missing codec can be put right without a change to the file.
+    if any(workers.map(partial(_is_readable, files, workers), record.problems)):
+        return None
+    if record.stamp != (stamp := _stamp(path.stat())):
+        record.model_copy(update={"stamp": stamp}).save(path.with_suffix(".json"))
+    return record
+
+
+def _is_readable(files: ImageFiles, workers: Workers, row: int) -> bool:
+    return not _pack_one(files, 8, "raw", workers, row).problem
+
+
+def _find_record(path: Path) -> ShardRecord | None:
+    try:
+        return ShardRecord.find(path.with_suffix(".json"))
+    except InputError:
+        return None
+
+
+def _is_sound(path: Path, record: ShardRecord) -> bool:
+    """A shard is read through only if something has touched it since its checksum was last right."""
+    if not path.is_file() or path.stat().st_size != record.length:
+        return False
+    if _stamp(path.stat()) == record.stamp:
+        return True
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 22):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum == record.checksum
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_mtime_ns} {status.st_ctime_ns}"
