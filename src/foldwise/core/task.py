@@ -27,3 +27,5 @@ class Task(BaseModel):
     encoding: Literal["column", "columns", "names", "long"] = "column"
     """How the table writes labels: one column, a column an output, names with spaces, a row an output."""
     metric: Spec
+    classes: tuple[str, ...] = ()
+    """For a binary task whose table does not write 0 and 1: what it writes for negative and positive."""

@@ -1,6 +1,7 @@
 """A competition's rows, under one numbering that shards, batches and labels share."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,11 @@ from foldwise.data.image_ref import ImageFolder
 
 @dataclass(frozen=True)
 class Competition:
-    """Training rows come first, then extra training rows, then test rows; each part is sorted by id."""
+    """Training rows come first, then extra training rows, then test rows; each table is sorted by id."""
 
     task: Task
     ids: np.ndarray
-    """Text, (rows,). Unique within each part."""
+    """Text, (rows,). Unique within each table."""
     labels: np.ndarray
     """float32, (rows, outputs). NaN for test rows."""
     groups: np.ndarray | None
@@ -30,3 +31,7 @@ class Competition:
     """Where the images are: one entry a run of rows, in row order."""
     key: str
     """Of the tables' content, whatever their path, row order or formatting."""
+    inferred: Mapping[str, str] = field(default_factory=dict)
+    """The keys under `task` that the config left out, with the values that were found for them."""
+    warnings: tuple[str, ...] = ()
+    """What was odd about the tables. Loading is silent, because every stage does it."""

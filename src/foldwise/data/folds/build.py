@@ -1,0 +1,62 @@
+"""From a competition and its duplicates to a FoldTable."""
+
+from pathlib import Path
+
+import numpy as np
+
+from foldwise.core.config.task import FoldsConfig
+from foldwise.core.errors import InputError
+from foldwise.data.competition import Competition
+from foldwise.data.folds import imported, links, stratify
+from foldwise.data.folds.table import FoldTable
+
+
+def build_folds(
+    config: FoldsConfig,
+    competition: Competition,
+    duplicates: np.ndarray,
+    given: np.ndarray | None,
+    path: Path,
+) -> FoldTable:
+    """`duplicates` are pairs of rows, and `given` the user's own fold for each training row."""
+    train_count = len(competition.train)
+    labelled_count = train_count + len(competition.extra)
+    copies = np.concatenate([duplicates, links.same_ids(competition)])
+    pictures = links.components(len(competition.ids), copies)[:labelled_count]
+    copies = np.column_stack([pictures, np.arange(labelled_count)])
+    ties = np.concatenate([copies, links.sharing(competition.groups)])
+    ties = ties[ties[:, 0] != ties[:, 1]]
+    kept = (pictures == np.arange(labelled_count)) | (not config.drop_duplicates)
+
+    # Extra rows have no say in the folds, so that runs with and without them can be blended.
+    groups = links.components(train_count, ties)
+    validated = kept[:train_count]
+    if given is None:
+        folds = np.full(train_count, -1)
+        labels = competition.labels[:train_count][validated]
+        _require_enough(groups[validated], config.count)
+        members = stratify.strata(competition.task, labels, config.count)[1]
+        folds[validated] = stratify.assign(members, groups[validated], config.count, config.seed)
+    else:
+        folds = imported.checked(config, competition, np.where(validated, given, -1), groups)
+    return FoldTable(path, folds, groups, _allowed(folds, links.components(labelled_count, ties)) & kept)
+
+
+def _require_enough(groups: np.ndarray, count: int) -> None:
+    if (found := len(np.unique(groups))) < count:
+        what = "rows" if found == len(groups) else "groups, counting those that duplicates tie as one"
+        raise InputError(
+            f"folds.count is {count}, and the training table has only {found} {what}.",
+            "Lower folds.count, or check task.train and task.group.",
+        )
+
+
+def _allowed(folds: np.ndarray, tied: np.ndarray) -> np.ndarray:
+    """A row without a fold trains every fold whose validation rows it is not `tied` to."""
+    placed = np.pad(folds, (0, len(tied) - len(folds)), constant_values=-1)
+    allowed = np.ones((folds.max() + 2, len(tied)), bool)
+    for fold in range(folds.max() + 1):
+        touched = np.zeros(len(tied), bool)
+        touched[tied[placed == fold]] = True
+        allowed[fold] = np.where(placed >= 0, placed != fold, ~touched[tied])
+    return allowed

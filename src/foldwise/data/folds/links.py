@@ -1,0 +1,86 @@
+"""What ties rows together: a shared group, a shared id, or a shared picture."""
+
+import fnmatch
+import posixpath
+
+import numpy as np
+import pandas as pd
+
+from foldwise.core import console
+from foldwise.core.config import Config
+from foldwise.core.errors import InputError
+from foldwise.data.competition import Competition
+from foldwise.data.storage import Root
+from foldwise.data.tables.table import Table, find_ids, stems
+
+NO_PAIRS = np.empty((0, 2), np.int64)
+
+
+def components(count: int, pairs: np.ndarray) -> np.ndarray:
+    """For each of `count` rows, the first row that a chain of `pairs` joins it to."""
+    pairs = pairs[(pairs < count).all(axis=1)]
+    if not len(pairs):
+        return np.arange(count)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(pairs), bool), (pairs[:, 0], pairs[:, 1])), shape=(count, count))
+    found = connected_components(graph, directed=False)[1]
+    return np.unique(found, return_index=True)[1][found]
+
+
+def sharing(values: np.ndarray | None) -> np.ndarray:
+    """Pairs that join each row to the first one with the same value. An empty value joins nothing."""
+    if values is None:
+        return NO_PAIRS
+    codes = pd.factorize(values)[0]
+    first = np.unique(codes, return_index=True)[1][codes]
+    rows = np.flatnonzero((first != np.arange(len(values))) & (values != ""))
+    return np.column_stack([first[rows], rows])
+
+
+def same_ids(competition: Competition) -> np.ndarray:
+    """Pairs of labelled rows with one id: earlier years' data often holds this year's images too."""
+    if not len(competition.extra):
+        return NO_PAIRS
+    pairs = sharing(stems(competition.ids[: len(competition.train) + len(competition.extra)]))
+    return pairs[pairs[:, 1] >= len(competition.train)]
+
+
+def listed_duplicates(config: Config, root: str, competition: Competition) -> np.ndarray:
+    """Pairs of rows, from the tables in task.duplicates."""
+    reader = Root(root)
+    paths = [path for pattern in config.task.duplicates for path in _matching(reader, pattern)]
+    pairs = [_pairs(Table.read(reader, path, "task.duplicates"), competition.ids) for path in paths]
+    return np.unique(np.sort(np.concatenate([NO_PAIRS, *pairs]), axis=1), axis=0)
+
+
+def report_absent_lists(config: Config, root: str) -> None:
+    for pattern in config.task.duplicates:
+        if not _matching(Root(root), pattern):
+            console.say(f"No list of duplicates is used: nothing in {root} matches {pattern}.")
+
+
+def _matching(root: Root, pattern: str) -> list[str]:
+    if "*" not in pattern:
+        return [pattern]
+    folder, name = posixpath.split(pattern)
+    names = root.list(folder) if root.is_dir(folder) else []
+    return [posixpath.join(folder, found) for found in sorted(fnmatch.filter(names, name)) if found[0] != "."]
+
+
+def _pairs(table: Table, ids: np.ndarray) -> np.ndarray:
+    # Such a list often has no header, so its first row counts as well. A true header matches no id.
+    cells = np.vstack([table.columns, table.frame.to_numpy(object)]).astype(object)
+    rows = find_ids(ids, cells.ravel()).reshape(cells.shape)
+    # After the pair, a column of numbers is a distance or a count, even where ids are numbers too.
+    is_number = np.array([all(map(str.isdigit, column[1:])) for column in cells.T])
+    is_id = (rows >= 0).any(axis=0)
+    rows = rows[:, is_id & ((np.cumsum(is_id) <= 2) | ~is_number)]
+    if not rows.size and len(table):
+        raise InputError(
+            f'{table.name} (task.duplicates) holds none of the competition\'s ids, such as "{ids[0]}".',
+            "Each row should list the ids of two or more copies of one picture.",
+        )
+    pairs = np.column_stack([np.repeat(rows.max(axis=1, initial=-1), rows.shape[1]), rows.ravel()])
+    return pairs[(pairs[:, 1] >= 0) & (pairs[:, 0] != pairs[:, 1])]

@@ -1,0 +1,151 @@
+"""Read the tables that the config names, and infer the rest."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from foldwise.core.config import Config
+from foldwise.core.config.task import TaskConfig
+from foldwise.core.errors import InputError, some
+from foldwise.core.task import Task
+from foldwise.data.competition import Competition
+from foldwise.data.tables import labels, long_form
+from foldwise.data.tables.extra import extra_part
+from foldwise.data.tables.infer_columns import infer_id, infer_targets, likely_group
+from foldwise.data.tables.infer_task import infer_task, make_task
+from foldwise.data.tables.layout import CLASS_FOLDER_COLUMNS, Layout
+from foldwise.data.tables.part import DICOM_GROUP, Part, clean_ids, groups_of, joined, make_part
+from foldwise.data.tables.sample import id_column_of, read_sample
+from foldwise.data.tables.table import Table, remapped
+from foldwise.data.tables.unlabelled import read_test_table, unlabelled_part
+
+_IMAGES = "task.train_images"
+
+
+def load_competition(config: Config, root: str) -> Competition:
+    wanted, layout = config.task, Layout(root)
+    sample = read_sample(wanted, layout)
+    table, images = _training_table(wanted, layout, sample)
+    from_folders, columns = images != wanted.train_images or _is_listing(table, layout, images), table.columns
+    test_table = read_test_table(wanted, layout, columns)
+
+    table, task, values = _labelled(wanted, layout, table, sample, test_table)
+    images = images or layout.images(table[task.id], "train", _IMAGES)
+    train = make_part(table, task, values, wanted.group, root, images or "train_images", _IMAGES)
+    extras = [extra_part(wanted, number, layout, task, columns) for number in range(len(wanted.extra))]
+    test = unlabelled_part(wanted, layout, task, sample, test_table)
+
+    found = {
+        "train": None if from_folders else table.name,
+        "test": None if test_table is None else test_table.name,
+        "sample_submission": None if sample is None else sample.name,
+        "train_images": images,
+        "test_images": test.folder.path if test and layout.root.exists(test.folder.path) else None,
+    }
+    parts = [train], extras, [test] if test else []
+    groups = _groups(wanted.group, [train, *extras], test, config.paths.data / "cache")
+    return joined(task, parts, groups, _inferred(wanted, task, found), _warnings(wanted, train))
+
+
+def load_test(config: Config, root: str, task: Task) -> Competition:
+    """The test rows alone, for a task that is already known. The training table is not read."""
+    wanted, layout = config.task, Layout(root)
+    expect = [name for name in (task.id, wanted.group, *config.model.metadata) if name]
+    test = unlabelled_part(
+        wanted, layout, task, read_sample(wanted, layout), read_test_table(wanted, layout, expect)
+    )
+    if test is None:
+        raise InputError(
+            f"{root} has no test rows.", "Set task.sample_submission, task.test or task.test_images."
+        )
+    return joined(task, ([], [], [test]), None, {}, ())
+
+
+def _training_table(wanted: TaskConfig, layout: Layout, sample: Table | None) -> tuple[Table, str | None]:
+    """The table and the folder of its images, if that is known yet."""
+    path = wanted.train or layout.training_table("task.train")
+    if path is not None and (Path(path).is_absolute() or not layout.root.is_dir(path)):
+        named = [name for name in (wanted.id, *wanted.target, wanted.group, *wanted.remap) if name]
+        expect = [*named, *(sample.columns if sample is not None else ())]
+        return Table.read(layout.root, path, "task.train", expect), wanted.train_images
+    images, table = layout.class_folders(path or wanted.train_images, _IMAGES)
+    names = sample.columns if sample is not None and len(sample.columns) == 2 else CLASS_FOLDER_COLUMNS
+    id_column = wanted.id or (names[0] if sample is None else sample.columns[0])
+    return Table(table.name, table.frame.set_axis([id_column, (*wanted.target, names[1])[0]], axis=1)), images
+
+
+def _is_listing(table: Table, layout: Layout, images: str | None) -> bool:
+    return images is not None and table.name == layout.root.show(images)
+
+
+def _labelled(
+    wanted: TaskConfig, layout: Layout, table: Table, sample: Table | None, test: Table | None
+) -> tuple[Table, Task, np.ndarray]:
+    """The table with one row an image, its task and its labels."""
+    if not len(table):
+        raise InputError(f"{table.name} has no rows.", "It needs a row for each image.")
+    for column in wanted.target:
+        table.require(column, "task.target")
+    if wanted.group and not wanted.group.startswith(DICOM_GROUP):
+        table.require(wanted.group, "task.group")
+    id_column = wanted.id or infer_id(table, sample, wanted.target)
+    table.require(id_column, "task.id")
+    targets = tuple(dict.fromkeys(wanted.target))
+    targets = targets or infer_targets(table, sample, test, [id_column, wanted.group or ""])
+    if id_column in targets:
+        raise InputError(f'task.id and task.target are both "{id_column}".', "Correct one of them.")
+    table = clean_ids(remapped(table, wanted.remap, "task.remap", targets), id_column, "task.id")
+
+    if _is_long(wanted, layout, table, id_column, targets):
+        table, values, names = long_form.widen(table, id_column, labels.flags(table, targets[0]))
+        task = make_task(wanted, id_column, "multilabel", targets=targets, outputs=names, encoding="long")
+        return table, task, values
+    answers = pd.DataFrame() if sample is None else sample.frame.drop(columns=id_column_of(sample, id_column))
+    task = infer_task(wanted, table, id_column, targets, answers)
+    return table, task, labels.encode(table, task, "Correct it, or check task.kind and task.classes.")
+
+
+def _is_long(
+    wanted: TaskConfig, layout: Layout, table: Table, id_column: str, targets: tuple[str, ...]
+) -> bool:
+    if len(targets) > 1 or wanted.kind not in (None, "multilabel"):
+        return False
+    if not labels.are_flags(labels.distinct(table.take(np.arange(min(len(table), 3))), targets[0])):
+        return False
+    ids = table[id_column]
+    if wanted.kind == "multilabel":
+        return "_" in ids[0] and not ids[0].rpartition("_")[2].isdigit() and "." not in ids[0][-5:]
+    # 17_left and 17_right are two images, if there are files of those names.
+    return long_form.looks_long(ids) and not layout.has_images(ids[:100])
+
+
+def _groups(group: str | None, labelled: list[Part], test: Part | None, cache: Path) -> np.ndarray | None:
+    if group is None:
+        return None
+    return np.concatenate(
+        [*(groups_of(part, group, cache) for part in labelled), *([test.groups] if test else [])]
+    )
+
+
+def _inferred(wanted: TaskConfig, task: Task, files: dict[str, str | None]) -> dict[str, str]:
+    found = files | {
+        "id": task.id,
+        "target": task.targets[0] if len(task.targets) == 1 else f"[{', '.join(task.targets)}]",
+        "kind": task.kind,
+        "classes": f"[{', '.join(task.classes)}]" if task.classes else None,
+        "metric": task.metric.name,
+    }
+    return {key: value for key, value in found.items() if value and not getattr(wanted, key)}
+
+
+def _warnings(wanted: TaskConfig, train: Part) -> list[str]:
+    name = train.folder.table
+    if "group" not in wanted.model_fields_set and (column := likely_group(train.columns)):
+        return [
+            f'{name}: "{column}" looks like a group, which folds must not split. Set task.group={column}, '
+            "or task.group=null if it is not one."
+        ]
+    if wanted.group in train.columns and len(empty := train.folder.lines[train.groups == ""]):
+        return [f"{name}: rows with no {wanted.group} are each a group of their own: {some(np.sort(empty))}."]
+    return []

@@ -1,0 +1,50 @@
+"""RSNA's long form: a row for each image and label, with the id written IMAGE_LABEL."""
+
+import numpy as np
+import pandas as pd
+
+from foldwise.data.tables.table import Table
+
+_ROWS_LOOKED_AT = 5_000
+_MOST_LABELS = 200
+
+
+def split_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's image number, the images, each row's label number, and the labels."""
+    image_of, images = pd.factorize(np.array([text.rpartition("_")[0] for text in ids], object))
+    label_of, labels = pd.factorize(np.array([text.rpartition("_")[2] for text in ids], object), sort=True)
+    return image_of, images, label_of, labels
+
+
+def looks_long(ids: np.ndarray) -> bool:
+    """Whether nearly every image comes with each of a few words after its last underscore."""
+    endings = {text.rpartition("_")[2] for text in ids[:_ROWS_LOOKED_AT]}
+    if len(endings) > _MOST_LABELS or not all(
+        ending[:1].isalpha() and "." not in ending for ending in endings
+    ):
+        return False
+    _, images, _, labels = split_ids(ids)
+    return len(labels) > 1 and "" not in images and len(ids) > 0.9 * len(images) * len(labels)
+
+
+def widen(table: Table, id_column: str, values: np.ndarray) -> tuple[Table, np.ndarray, tuple[str, ...]]:
+    """One row an image: its table, its labels and their names. `values` is the label of each long row."""
+    image_of, images, label_of, names = split_ids(table[id_column])
+    table.refuse(id_column, (images == "")[image_of], "is not written IMAGE_LABEL", "Correct it.")
+    labels = np.full((len(images), len(names)), np.nan, np.float32)
+    labels[image_of, label_of] = values
+    table.refuse(
+        id_column,
+        labels[image_of, label_of] != values,
+        "is given again with another label",
+        "Remove the row that is wrong.",
+    )
+    wide = table.take(np.unique(image_of, return_index=True)[1]).with_column(id_column, images)
+    absent = np.isnan(labels)
+    if absent.any():
+        # A label that most images lack is a typo, and its own rows are the ones to show.
+        rare = absent.mean(axis=0) > 0.5
+        table.refuse(id_column, rare[label_of], "ends in a label that most images lack", "Correct it.")
+        label = int(absent.any(axis=0).argmax())
+        wide.refuse(id_column, absent[:, label], f'has no row for "{names[label]}"', "Add the row.")
+    return wide, labels, tuple(names)

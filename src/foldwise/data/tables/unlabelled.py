@@ -1,0 +1,65 @@
+"""The test rows: from the sample submission, or else the test table, or else a folder of images."""
+
+import numpy as np
+import pandas as pd
+
+from foldwise.core import csv
+from foldwise.core.config.task import TaskConfig
+from foldwise.core.task import Task
+from foldwise.data.tables.layout import Layout
+from foldwise.data.tables.part import Part, clean_ids, make_part
+from foldwise.data.tables.sample import Sample, id_column_of
+from foldwise.data.tables.table import Table, find_ids, remapped
+
+_KEY = "task.test_images"
+
+
+def read_test_table(config: TaskConfig, layout: Layout, expect: list[str]) -> Table | None:
+    path = config.test or layout.test_table()
+    return Table.read(layout.root, path, "task.test", expect) if path else None
+
+
+def unlabelled_part(
+    config: TaskConfig, layout: Layout, task: Task, sample: Table | None, test: Table | None
+) -> Part | None:
+    images = config.test_images
+    if test is not None and len(test):
+        test = _with_id(test, task.id, id_column_of(test, task.id))
+        remap = {column: changes for column, changes in config.remap.items() if column in test.columns}
+        test = remapped(test, remap, "task.remap", ())
+    if sample is not None and len(sample):
+        table = _sample_rows(Sample(sample, task), test)
+    elif test is not None and len(test):
+        table = test.take(np.flatnonzero(~test.frame[task.id].duplicated()))
+    else:
+        images = images or layout.named_folder("test")
+        ids = layout.listed_images(images, _KEY) if images and layout.root.exists(images) else []
+        if not images or not ids:
+            return None
+        table = Table(
+            layout.root.show(images), pd.DataFrame({task.id: ids}, range(1, len(ids) + 1), dtype=object)
+        )
+    images = images or layout.images(table[task.id], "test", _KEY) or "test_images"
+    labels = np.full((len(table), len(task.outputs)), np.nan, np.float32)
+    return make_part(table, task, labels, config.group, layout.location, images, _KEY)
+
+
+def _with_id(table: Table, id_column: str, its_name: str) -> Table:
+    table = clean_ids(table, its_name, "task.id")
+    return Table(table.name, table.frame.rename(columns={its_name: id_column}))
+
+
+def _sample_rows(sample: Sample, test: Table | None) -> Table:
+    """A row for each of the sample's images, with what the test table knows about it."""
+    id_column = sample.task.id
+    sample.table.refuse(sample.id, sample.table[sample.id] == "", "", "Fill it in, or remove the row.")
+    if sample.shape == "long":
+        _ = sample.row_outputs  # Refuses an unknown label now, and not after the training.
+    frame = pd.DataFrame({id_column: sample.images}, sample.table.frame.index, dtype=object)
+    table = _with_id(Table(sample.table.name, frame.drop_duplicates()), id_column, id_column)
+    if test is not None and len(test):
+        at = find_ids(test[id_column], table[id_column])
+        for column in test.columns:
+            if not csv.find_column([id_column], column):
+                table = table.with_column(column, np.where(at >= 0, test[column][at], ""))
+    return table
