@@ -17,8 +17,8 @@ class LoaderConfig(Section):
     workers: int | None = Field(
         None,
         ge=0,
-        description="Processes that prepare batches, over the whole machine. The default is one less than the usable CPUs, and at most 64; "
-        "0 does the work in the training process, where a debugger can reach it.",
+        description="Processes that prepare batches, over the whole machine. The default is one less "
+        "than the usable CPUs, and at most 64; 0 does the work in the training process itself.",
     )
     prefetch: int = Field(
         3,

@@ -85,7 +85,7 @@ class Pool:
                 process.stdin.flush()
 
     def _spawn(self) -> None:
-        # Not multiprocessing: a fork would copy the XLA or CUDA runtime, and a spawn reruns the user's script.
+        # Not multiprocessing: a fork copies the XLA or CUDA runtime, and a spawn reruns the user's script.
         last_words, their_last_words = os.pipe()
         pipes = (self._their_tickets, self._their_done, their_last_words)
         program = "from foldwise.data.loader.worker import main; main()"
@@ -120,7 +120,7 @@ class Pool:
 
 
 def _cause_of_death(process: subprocess.Popen[bytes], last_words: int) -> FoldwiseError:
-    with open(last_words, "rb", closefd=False) as pipe:
+    with os.fdopen(last_words, "rb", closefd=False) as pipe:
         words = pipe.read()
     if words:
         error, stack = pickle.loads(words)

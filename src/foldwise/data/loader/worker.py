@@ -31,7 +31,7 @@ def main() -> None:
     except (EOFError, BrokenPipeError):
         pass  # The parent has gone.
     except BaseException as error:
-        with open(last_words, "wb") as pipe:
+        with os.fdopen(last_words, "wb") as pipe:
             pickle.dump((_portable(error), traceback.format_exc()), pipe)
     os._exit(0)
 
