@@ -24,7 +24,7 @@ class Entry(BaseModel):
     private_score: float | None = None
     metric: str | None = None
     config_key: str | None = None
-    """The blend's key, which covers the configs of all its members."""
+    """The run's key, as in its run.json; for a blend of several members, the blend's."""
     digest: str
     """Of what was sent: the CSV file, or the bundle."""
     tag: str
@@ -38,7 +38,7 @@ class Entry(BaseModel):
 
 
 class Ledger(Record):
-    entries: list[Entry] = []
+    entries: list[Entry]
 
 
 def ledger_path(config: Config) -> Path:
@@ -47,7 +47,8 @@ def ledger_path(config: Config) -> Path:
 
 def read_ledger(config: Config) -> list[Entry]:
     """Every submission, oldest first."""
-    return (Ledger.find(ledger_path(config)) or Ledger()).entries
+    ledger = Ledger.find(ledger_path(config))
+    return ledger.entries if ledger else []
 
 
 def note(config: Config, entry: Entry) -> Entry:

@@ -1,5 +1,6 @@
 """A competition's zip: verified before it is trusted, and unpacked only as far as it is needed."""
 
+import re
 import shutil
 import stat
 import zipfile
@@ -45,7 +46,9 @@ def missing_members(path: Path, folder: Path, wanted: Sequence[str]) -> list[zip
                 f'{path}: the member "{member.filename}" would land outside {folder}. Nothing was unpacked.',
                 "Delete the archive and do not trust its source.",
             )
-    needed = [m for m in members if not m.is_dir() and (_is_table(m.filename) or covers(wanted, m.filename))]
+    # A wanted path may lead into a zip that is itself a member.
+    paths = [re.sub(r"(?<=\.zip)/.*", "", path) for path in wanted]
+    needed = [m for m in members if not m.is_dir() and (_is_table(m.filename) or covers(paths, m.filename))]
     return [m for m in needed if _size(folder / m.filename) != m.file_size]
 
 
@@ -76,7 +79,8 @@ def covers(folders: Sequence[str], name: str) -> bool:
 
 
 def _is_table(name: str) -> bool:
-    return "/" not in name and name.lower().endswith(_TABLES)
+    """At the top, or for a CSV file one folder down, since some archives wrap everything in a folder."""
+    return name.count("/") <= name.lower().endswith(".csv") and name.lower().endswith(_TABLES)
 
 
 def _size(path: Path) -> int | None:

@@ -7,6 +7,7 @@ imported, can print the token, and retries requests that must not be repeated.
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import requests
@@ -79,12 +80,12 @@ class Kaggle:
                 console.warn(f"Kaggle rejects the key in {self._stale[-1]}. Trying {credential.source}.")
             self._stale.append(credential.source)
             try:
-                if username := persist(lambda: self._present(credential)):  # noqa: B023
+                if username := persist(partial(self._present, credential)):
                     return username
             except Refused:
                 continue
         raise InputError(
-            f"Kaggle rejects the API key in {' and '.join(self._stale)} (401): it has expired or was revoked.",
+            f"Kaggle rejects the API key in {' and '.join(self._stale)} (401): it is stale or mistyped.",
             f"Remove it. {HOW_TO_SIGN_IN}",
         )
 

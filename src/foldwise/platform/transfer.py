@@ -1,6 +1,7 @@
 """Moving large files to and from Kaggle's storage."""
 
 import os
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
@@ -9,6 +10,7 @@ import requests
 from urllib3.exceptions import HTTPError as Urllib3Error
 
 from foldwise.core import console
+from foldwise.core.errors import FoldwiseError
 from foldwise.core.files import explained_disk_errors, require_space
 from foldwise.core.records import key_of
 from foldwise.platform.client import Kaggle, translated_errors
@@ -22,21 +24,24 @@ def fetch(
     start: Callable[[], requests.Response],
     path: Path,
     verify: Callable[[Path], None] = lambda _: None,
+    estimate: Callable[[], int] = lambda: 0,
 ) -> None:
-    """Download what `start` opens, going on from any earlier attempt. `path` appears only once verified."""
-    damaged_before = False
+    """Download what `start` opens, going on from any earlier attempt. `path` appears only once verified.
+
+    `estimate` gives the size to find room for, if the server does not.
+    """
+    bad_copies = 0
 
     def attempt() -> None:
-        nonlocal damaged_before
-        partial, whole = _receive(kaggle, start, path)
+        nonlocal bad_copies
         try:
-            verify(partial)
+            with start() as response:
+                partial, is_counted = _receive(kaggle, response, path, estimate)
+            _verify_or_discard(partial, is_counted, verify)
         except Damaged as damage:
-            if not whole and _starts_like_a_zip(partial):
-                raise Hiccup(f"The download of {path.name} ended early.") from None
-            partial.unlink()
-            # One more try is worth it. A third copy of a large archive is not.
-            damage.pause, damaged_before = float("inf") if damaged_before else None, True
+            # A second copy is worth a try. A third one of a large archive is not.
+            if (bad_copies := bad_copies + 1) > 1:
+                raise FoldwiseError(f"{damage.problem} It was not kept.", damage.remedy) from None
             raise
         partial.replace(path)
 
@@ -65,27 +70,33 @@ def put(kaggle: Kaggle, url: str, path: Path) -> None:
             raise Hiccup(f"Kaggle's storage kept only part of {path.name} ({response.status_code}).")
 
 
-def _starts_like_a_zip(partial: Path) -> bool:
-    with partial.open("rb") as file:
-        return file.read(2) == b"PK"
-
-
-def _receive(kaggle: Kaggle, start: Callable[[], requests.Response], path: Path) -> tuple[Path, bool]:
-    """The partial file, and whether the server's own count says that it is whole."""
-    response = start()
+def _verify_or_discard(partial: Path, is_counted: bool, verify: Callable[[Path], None]) -> None:
     try:
-        total = int(response.headers.get("Content-Length", 0))
-        partial = _partial_file(path, response)
-        have = _size(partial)
-        if have and have == total:
-            return partial, True
+        verify(partial)
+    except Damaged:
+        with partial.open("rb") as file:
+            lacks_its_end = file.read(2) == b"PK" and not zipfile.is_zipfile(file)
+        # With no length to compare, a cut looks like the end of the file.
+        if lacks_its_end and not is_counted:
+            raise Hiccup(f"The download ended early, after {console.size(_size(partial))}.") from None
+        partial.unlink()
+        raise
+
+
+def _receive(
+    kaggle: Kaggle, response: requests.Response, path: Path, estimate: Callable[[], int]
+) -> tuple[Path, bool]:
+    """The partial file, and whether the server said how long it should be."""
+    length = int(response.headers.get("Content-Length", 0))
+    partial = _partial_file(path, response)
+    have = _size(partial)
+    if not have or have != length:
+        total = length or estimate()
         require_space(path, total - have, path.name)
-        if have:
-            response, have = _resume(kaggle, response, have)
-        _append(response, partial, have, total or have, f"Downloading {path.name}")
-    finally:
-        response.close()
-    return partial, bool(total)
+        rest, have = _resume(kaggle, response, have) if have else (response, 0)
+        with rest:
+            _append(rest, partial, have, total, f"Downloading {path.name}")
+    return partial, bool(length)
 
 
 def _partial_file(path: Path, response: requests.Response) -> Path:

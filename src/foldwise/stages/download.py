@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ _DEMO = "To try foldwise with no account and no data, run `make demo`."
 class DownloadRecord(Record):
     """data/raw/SLUG.json. A folder with no record was filled by its owner, and is used as it is."""
 
-    unpacked: list[str] = []
+    unpacked: tuple[str, ...] = ()
     """The paths that are whole in data/raw/SLUG/."""
     files: int = 0
     in_archive: bool = False
@@ -61,6 +60,10 @@ def locate_sample(config: Config) -> str:
     return str(folder)
 
 
+def raw_folder(config: Config) -> Path:
+    return config.paths.data / "raw" / competition_slug(config)
+
+
 def competition_slug(config: Config) -> str:
     if not config.task.competition:
         raise InputError(
@@ -86,7 +89,7 @@ def _given_root(config: Config) -> str | None:
         if not (path := Path(root).expanduser()).exists():
             raise InputError(
                 f"task.root: there is no {path} (from {Path.cwd()}).",
-                f"Point it at the competition's folder or zip, or set task.competition=SLUG in its place. {_DEMO}",
+                f"Point it at the competition's folder or zip, or replace it with task.competition.\n{_DEMO}",
             )
         return str(path)
     if not config.task.competition:
@@ -109,7 +112,7 @@ class _Raw:
 
     def __init__(self, config: Config) -> None:
         self.slug = competition_slug(config)
-        self.folder = config.paths.data / "raw" / self.slug
+        self.folder = raw_folder(config)
         self.zip = self.folder.with_name(f"{self.slug}.zip")
         self._record = self.folder.with_name(f"{self.slug}.json")
         self._wanted = _wanted_paths(config)
@@ -156,7 +159,7 @@ class _Raw:
 
     def _unpack(self) -> str:
         known = DownloadRecord.find(self._record)
-        kept = known.unpacked if known and self.folder.is_dir() and not self.lost_files() else []
+        kept = known.unpacked if known and self.folder.is_dir() and not self.lost_files() else ()
         members = archive.missing_members(self.zip, self.folder, self._wanted)
         needed = sum(member.file_size for member in members)
         # Shards and checkpoints come next, so a disk that unpacking would fill has no room either.
@@ -166,7 +169,9 @@ class _Raw:
             return str(self.zip)
         DownloadRecord(unpacked=kept).save(self._record)
         archive.unpack(self.zip, members, self.folder)
-        DownloadRecord(unpacked=sorted({*kept, *self._wanted}), files=self._count_files()).save(self._record)
+        DownloadRecord(unpacked=tuple(sorted({*kept, *self._wanted})), files=self._count_files()).save(
+            self._record
+        )
         console.say(
             f"Unpacked {len(members):,} files ({console.size(needed)}) into {self.folder}. "
             f"{self.zip.name} is kept for configs that need its other files; you may delete it."
@@ -180,22 +185,21 @@ class _Raw:
         if not find_credentials():
             raise InputError(
                 f"{situation}, and there is no Kaggle API key to download it with.",
-                f"{HOW_TO_SIGN_IN}\nThen accept the rules at https://www.kaggle.com/competitions/{self.slug}/rules "
-                f"and run `make download`. If you have the files, set task.root to their folder or zip.\n{_DEMO}",
+                f"{HOW_TO_SIGN_IN}\n"
+                f"Then accept the rules at https://www.kaggle.com/competitions/{self.slug}/rules and run "
+                f"`make download`. If you have the files, set task.root to their folder or zip.\n{_DEMO}",
             )
 
 
 def _wanted_paths(config: Config) -> list[str]:
-    """Whatever `task` names may be a path. Image folders that are left to be inferred could be anywhere."""
-    if not (config.task.train_images and config.task.test_images):
+    """Image folders that are left to be inferred could be anywhere, so they call for everything."""
+    task = config.task
+    images = [
+        task.train_images,
+        task.test_images,
+        *(extra.root or extra.train_images for extra in task.extra),
+    ]
+    if not all(images):
         return ["."]
-    not_paths = {"competition", "root", "id", "target", "group", "kind", "metric", "images", "on_missing"}
-    return sorted(set(_texts(config.task.model_dump(mode="json", exclude=not_paths, exclude_defaults=True))))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str) and value:
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
+    tables = [task.train, task.test, task.sample_submission, *task.duplicates, *(e.train for e in task.extra)]
+    return sorted({path for path in (*images, *tables) if path})

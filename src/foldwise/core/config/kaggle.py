@@ -18,6 +18,11 @@ class KaggleConfig(Section):
     hidden_images: PositiveInt = Field(
         15_000, description="About how many images the hidden test set has. `rehearse` projects to this size."
     )
+    rehearsal_images: PositiveInt | None = Field(
+        None,
+        description="How many images `rehearse` predicts. The default is a quarter more than the visible "
+        "test set, and at least 100.",
+    )
     accelerator: Literal["tpu", "gpu", "cpu"] = Field(
         "tpu", description="What `kernel` trains on: a TPU v5e-8, T4 GPUs, or neither."
     )
