@@ -23,15 +23,15 @@ def read_table(
 ) -> pd.DataFrame:
     """Stripped text, with "" for a missing value. The index is each row's line in the file.
 
-    `expect` names columns that may be there. They help to find the header under a title, and with
-    `respell` a column that differs only in letter case or spaces takes the expected name.
+    `expect` names columns that may be there, the id first. They help to find the header under a title,
+    and with `respell` a column that differs only in letter case or spaces takes the expected name.
     """
     name = name or (str(source) if isinstance(source, Path) else "the table")
     text = _text(source, name)
     if (layout := find_layout(text[:_HEAD_CHARACTERS], expect)) is None:
         raise InputError(f"{name} is empty.", "It needs a header and a row for each image.")
     separator, header = layout
-    frame = _named(_cells(text, name, separator, header), header, name)
+    frame = _named(_cells(text, name, separator, header), header, name, expect)
     if respell:
         found = {find_column(frame.columns, wanted): wanted for wanted in reversed(expect)}
         frame.columns = [c if c in expect else found.get(c, c) for c in frame.columns]
@@ -142,17 +142,18 @@ def _cells(text: str, name: str, separator: str, header: Row) -> pd.DataFrame:
     return pd.DataFrame({at: column[keep] for at, column in cells.items()}, lines[keep], dtype=object)
 
 
-def _named(frame: pd.DataFrame, header: Row, name: str) -> pd.DataFrame:
+def _named(frame: pd.DataFrame, header: Row, name: str, expect: Sequence[str]) -> pd.DataFrame:
     """Give the columns their names, and drop the empty ones and pandas' index."""
     names = [" ".join(cell.replace("\ufeff", "").split()) for cell in (*header.cells, "")]
     last = max((at for at, column in enumerate(names) if column), default=0)
+    has_id = any(find_column(names, wanted) for wanted in expect[:1])
     kept: dict[str, int] = {}
     for at, column in enumerate(names):
         if _INDEX_COLUMN.fullmatch(column.casefold()):
             filled = frame[at].to_numpy() != ""
             if at > last and filled.any():
                 raise _too_wide(name, frame.index[filled][0])
-            if not filled.any() or all(map(str.isdigit, frame[at].to_numpy())):
+            if not filled.any() or _is_index(frame[at].to_numpy(), has_id):
                 continue
             column = f"Unnamed: {at}"
         if column in kept and not frame[at].equals(frame[kept[column]]):
@@ -161,6 +162,11 @@ def _named(frame: pd.DataFrame, header: Row, name: str) -> pd.DataFrame:
     if not kept:
         raise InputError(f"{name} has no named column.", "Put the columns' names in its first row.")
     return frame[list(kept.values())].set_axis(list(kept), axis=1)
+
+
+def _is_index(cells: np.ndarray, has_id: bool) -> bool:
+    """Large numbers in a column with no name are ids, where the table has no others."""
+    return all(cell.isdecimal() and (has_id or int(cell) < 20 * len(cells)) for cell in cells)
 
 
 def _too_wide(name: str, line: int) -> InputError:

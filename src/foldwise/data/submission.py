@@ -41,7 +41,7 @@ def write_submission(
 
 
 def check_submission(config: Config, root: str, task: Task, path: Path) -> None:
-    """Raise unless the file has the sample's columns and ids, in its order, and a valid answer in each cell."""
+    """Raise unless the file has the sample's columns and ids, in its order, and only valid answers."""
     _check(_sample(config, root, task), path, str(path))
 
 
@@ -130,7 +130,8 @@ def _check(sample: Sample, path: Path, name: str) -> None:
     table, wanted = Table(name, csv.read_table(path, name, sample.table.columns, respell=False)), sample.table
     if table.columns != wanted.columns:
         raise InputError(
-            f"{name} has the columns {some(table.columns, 12)}, and {wanted.name} has {some(wanted.columns, 12)}.",
+            f"{name} has the columns {some(table.columns, 12)}, "
+            f"and {wanted.name} has {some(wanted.columns, 12)}.",
             _AGAIN,
         )
     _check_text(path, name, wanted.columns)

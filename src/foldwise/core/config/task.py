@@ -91,8 +91,8 @@ class FoldsConfig(Section):
         None,
         ge=0,
         le=16,
-        description="Keep images in one fold when their perceptual hashes differ in at most this many bits. "
-        "With the default, null, no image is read.",
+        description="Keep images in one fold when their perceptual hashes differ in at most this many bits; "
+        "8 finds resized and recompressed copies. With the default, null, no image is read.",
     )
     drop_duplicates: bool = Field(
         False, description="Of each set of duplicates, train and validate on only the first by id."

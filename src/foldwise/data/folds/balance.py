@@ -96,6 +96,8 @@ def _exchange(
     """Move or swap groups between pairs of folds while that lowers the cost."""
     count, idle = len(held), 0
     for _ in range(_MOST_EXCHANGES):
+        if np.ptp(held, axis=0).max() <= 1:
+            return
         first, second = _pair(held, weights, random)
         gap = (held[second] - held[first]) * weights
         there = folds[movable]

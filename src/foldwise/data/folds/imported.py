@@ -35,7 +35,8 @@ def read_folds(config: FoldsConfig, competition: Competition) -> np.ndarray:
     at = find_ids(table[id_column], ids)
     if (at < 0).any():
         raise InputError(
-            f"{table.name} has no fold for {(at < 0).sum():,} of {len(ids):,} training ids: {some(ids[at < 0])}.",
+            f"{table.name} has no fold for {(at < 0).sum():,} of {len(ids):,} training ids: "
+            f"{some(ids[at < 0])}.",
             f'Add them to its column "{id_column}". A row with the fold -1 is never validated on.',
         )
     return values[at].astype(np.int64)

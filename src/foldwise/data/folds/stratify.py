@@ -45,7 +45,7 @@ def assign(members: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np
 
 
 def _size_classes(sizes: np.ndarray) -> np.ndarray:
-    """Groups of 1, 2-3, 4-7... rows, and of any size: no fold should get all the patients with many photos."""
+    """Groups of 1, 2-3, 4-7... rows, and of any size: no fold should get all the large ones."""
     doublings = np.frexp(sizes)[1]
     return np.column_stack([doublings[:, None] == np.unique(doublings), np.ones(len(sizes), bool)])
 

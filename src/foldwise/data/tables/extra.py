@@ -1,6 +1,5 @@
 """Extra training data, brought under the competition's column names and labels."""
 
-import os
 from dataclasses import replace
 
 from foldwise.core import csv
@@ -16,7 +15,7 @@ from foldwise.data.tables.table import Table, remapped
 def extra_part(config: TaskConfig, number: int, main: Layout, task: Task, columns: list[str]) -> Part:
     """`columns` are the training table's, which lend their spelling to the extra table's."""
     extra, key = config.extra[number], f"task.extra[{number}]"
-    layout = main if extra.root is None else Layout(_location(main.location, extra.root, key))
+    layout = main if extra.root is None else Layout(_location(main, extra.root, key))
     table, images = _read(extra, layout, task, columns, key)
     for column in (task.id, *task.targets):
         if column not in table.columns:
@@ -42,19 +41,14 @@ def extra_part(config: TaskConfig, number: int, main: Layout, task: Task, column
     return make_part(table, task, values, config.group, layout.location, images, images_key)
 
 
-def _location(main: str, root: str, key: str) -> str:
-    if "://" in root:
-        return root
-    path = os.path.join(main, os.path.expanduser(root))  # noqa: PTH111, PTH118 (`main` may be a URL)
-    if "://" in path:
-        return path
-    if not os.path.exists(path := os.path.normpath(path)):  # noqa: PTH110
+def _location(main: Layout, root: str, key: str) -> str:
+    if not main.root.is_dir(root):
         raise InputError(
-            f"{path}: there is no such folder or zip file ({key}.root).",
+            f"{main.root.show(root)}: there is no such folder or zip file ({key}.root).",
             "Put the extra data there or correct the path, which starts at task.root. "
             "With task.extra=[] the run goes on without it.",
         )
-    return path
+    return main.root.show(root)
 
 
 def _read(

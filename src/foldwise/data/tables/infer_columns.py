@@ -7,8 +7,9 @@ import pandas as pd
 
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
+from foldwise.data.images import is_image
 from foldwise.data.tables.labels import are_flags, distinct
-from foldwise.data.tables.table import IMAGE_SUFFIX, Table
+from foldwise.data.tables.table import Table
 
 _ID_NAME = re.compile(r"id$|^id|image|img|file|name|path|photo", re.I)
 _LABEL_NAME = re.compile(r"(label|target|class|category|y)(s|es)?", re.I)
@@ -17,11 +18,11 @@ _GROUP_NAME = re.compile(r"patient|subject|group|person|lesion|study|video|sessi
 
 def infer_id(train: Table, sample: Table | None, targets: tuple[str, ...]) -> str:
     columns = [column for column in train.columns if column not in targets]
-    if sample is not None and (first := csv.find_column(columns, sample.columns[0])):
-        if _ID_NAME.search(first) or _is_varied(train, first):
-            return first
+    first = None if sample is None else csv.find_column(columns, sample.columns[0])
+    if first and (_ID_NAME.search(first) or _is_varied(train, first)):
+        return first
     clues: list[Callable[[str], object]] = [
-        lambda column: IMAGE_SUFFIX.search(train[column][0]),
+        lambda column: is_image(train[column][0]),
         lambda column: _is_varied(train, column),
         lambda column: sample is not None and csv.find_column(sample.columns, column),
         _ID_NAME.search,
@@ -45,7 +46,9 @@ def infer_targets(
     if shared := [column for column in columns if csv.find_column(asked, column)]:
         return tuple(shared)
     if len(asked) > 2:  # The sample may have a column for each class.
-        classes = [column for column in columns if len(distinct(train, column) & set(asked)) > len(asked) / 2]
+        classes = [
+            column for column in columns if len(distinct(train, column) & set(asked)) >= len(asked) // 2
+        ]
         columns = classes or columns
     if test is not None:
         columns = [column for column in columns if not csv.find_column(test.columns, column)] or columns

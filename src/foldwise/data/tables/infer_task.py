@@ -15,7 +15,7 @@ from foldwise.data.tables.table import MISSING, Table, plain
 from foldwise.scoring.metrics import default_metric, metric_for
 
 _MOST_OBVIOUS_CLASSES = 20
-_REGRESSION_METRICS = ("rmse", "mae", "mse", "rmsle", "r2", "pearson", "spearman")
+_REGRESSION_METRICS = ("rmse", "mae")
 _CLASS_METRICS = ("accuracy", "balanced_accuracy", "auc", "log_loss", "f1", "kappa")
 
 
@@ -72,7 +72,7 @@ def _kind_of_column(
 ) -> Kind:
     values = labels.distinct(train, column) - MISSING
     metric = config.metric.name.lower() if config.metric else ""
-    if metric in _REGRESSION_METRICS:
+    if metric in _REGRESSION_METRICS and not labels.are_flags(values):
         return "regression"
     if _are_lists(values, set(declared or answers.columns), train, column):
         return "multilabel"

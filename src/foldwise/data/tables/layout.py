@@ -3,19 +3,20 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from foldwise.core.errors import InputError, some
+from foldwise.data.images import is_image, is_tfrecord
 from foldwise.data.storage import Root
-from foldwise.data.tables.table import IMAGE_SUFFIX, Table, stems
+from foldwise.data.tables.table import Table, stems
 
-_TABLE = re.compile(r"\.[ct]sv$", re.I)
-_RECORDS = re.compile(r"\.tfrec(ords?)?$", re.I)
+_TABLE = re.compile(r"\.([ct]sv|csv\.zip)$", re.I)
 _NOT_TRAINING = re.compile(r"sample|submission|solution|duplicate|(^|[^a-z])test")
+_TEST_FOLDER = re.compile(r"test([_ -]?(images|set))?/", re.I)
 _DEPTH = 4
 CLASS_FOLDER_COLUMNS = ("image", "label")
 
@@ -40,19 +41,23 @@ class Layout:
     def test_table(self) -> str | None:
         return self._choose("task.test", self._tables, r"^test$")
 
+    def is_folder(self, path: str) -> bool:
+        return not _TABLE.search(path) and self.root.is_dir(path)
+
     def images(self, ids: np.ndarray, part: str, key: str) -> str | None:
         """The deepest folder that holds the most of `ids`. `part` is "train" or "test"."""
-        held = self._held(ids)
+        # train/1.jpg and test/1.jpg are two pictures.
+        other = "test" if part == "train" else "train"
+        held = self._held(ids, [f for f in self._folders if _is_for(part, f) or not _is_for(other, f)])
         if not held:
-            records = [path for path, names in self._folders.items() if _has_records(path, names, part)]
-            return records[0] if records else None
-        # One image can be in train/ and in test/ under one name, and as both a DICOM and a quicker JPEG.
-        ranks = {
-            path: (count, part in path.lower(), not self._is_dicom(path), _depth(path))
-            for path, count in held.items()
-        }
+            return next(
+                (path for path, names in self._folders.items() if _has_records(path, names, part)), None
+            )
+        # Where a picture comes as both, the JPEG is quicker to read than the DICOM.
+        ranks = {path: (count, _is_for(part, path), not self._is_dicom(path)) for path, count in held.items()}
         best = max(ranks.values())
         found = sorted(path for path, rank in ranks.items() if rank == best)
+        found = [path for path in found if not any(_is_inside(inner, path) for inner in found)]
         if len(found) > 1:
             raise InputError(
                 f"{self.location}: the {part} images are in each of {some(found)}.",
@@ -61,12 +66,16 @@ class Layout:
         return found[0] or "."
 
     def has_images(self, ids: np.ndarray) -> bool:
-        return bool(self._held(ids))
+        return bool(self._held(ids, self._folders))
 
     def named_folder(self, part: str) -> str | None:
         """The top folder of images that is called after `part`, such as test/ or seg_test/."""
         for path in sorted(self._folders, key=lambda path: (_depth(path), len(path))):
-            if part in posixpath.basename(path).lower() and any(self._images_under(path)):
+            if (
+                _is_for(part, path)
+                and not _is_for("train", posixpath.dirname(path))
+                and any(self._images_under(path))
+            ):
                 return path
         return None
 
@@ -74,8 +83,7 @@ class Layout:
         """The paths, from `folder`, of the images under it."""
         if not self.root.is_dir(folder):
             raise InputError(f"{self.root.show(folder)}: there is no such folder.", f"Correct {key}.")
-        paths = (path for path in self.root.files(folder) if IMAGE_SUFFIX.search(path))
-        return sorted(path for path in paths if not any(map(_is_hidden, path.split("/"))))
+        return sorted(filter(is_image, self.root.files(folder)))
 
     def class_folders(self, folder: str | None, key: str) -> tuple[str, Table]:
         """The folder that holds a folder for each class, and the table that says the same."""
@@ -84,7 +92,7 @@ class Layout:
         while len(tops := {path.partition("/")[0] for path in paths}) == 1 and paths[0].count("/") > 1:
             folder = posixpath.normpath(posixpath.join(folder, tops.pop()))
             paths = [path.partition("/")[2] for path in paths]
-        paths = [path for path in paths if "/" in path]
+        paths = [path for path in paths if "/" in path and not _TEST_FOLDER.match(path)]
         if not paths:
             raise InputError(
                 f"{self.root.show(folder)} has no training table, and no folder of images for each class.",
@@ -99,8 +107,8 @@ class Layout:
         """The tables at the top, or inside the one folder that some archives wrap everything in."""
         folder = ""
         while True:
-            paths = [posixpath.join(folder, name) for name in self.root.list(folder) if not _is_hidden(name)]
-            if len(paths) != 1 or not self.root.is_dir(paths[0]):
+            paths = [posixpath.join(folder, name) for name in self.root.list(folder)]
+            if len(paths) != 1 or not self.is_folder(paths[0]):
                 return sorted(filter(_TABLE.search, paths))
             folder = paths[0]
 
@@ -122,20 +130,18 @@ class Layout:
         folders, waiting = {}, [""]
         while waiting:
             folder = waiting.pop()
-            folders[folder] = names = [name for name in self.root.list(folder) if not _is_hidden(name)]
+            folders[folder] = names = self.root.list(folder)
             if _depth(folder) < _DEPTH:
-                paths = (posixpath.join(folder, name) for name in names if not IMAGE_SUFFIX.search(name))
-                waiting += filter(self.root.is_dir, paths)
+                paths = (posixpath.join(folder, name) for name in names if not is_image(name))
+                waiting += filter(self.is_folder, paths)
         return dict(sorted(folders.items()))
 
-    def _held(self, ids: np.ndarray) -> dict[str, int]:
-        """For each folder, how many of `ids` are in it at any depth."""
-        wanted = {posixpath.basename(stem): stem for stem in stems(ids)}
+    def _held(self, ids: np.ndarray, folders: Iterable[str]) -> dict[str, int]:
+        """For each of `folders` and those above them, how many of `ids` are in it at any depth."""
+        wanted = {stem.rpartition("/")[2]: stem for stem in stems(ids)}
         held: dict[str, set[str]] = {}
-        for folder, names in self._folders.items():
-            found = wanted.keys() & {
-                IMAGE_SUFFIX.sub("", name) for name in filter(IMAGE_SUFFIX.search, names)
-            }
+        for folder in folders:
+            found = wanted.keys() & set(stems(filter(is_image, self._folders[folder])))
             # An id that is a path, such as cats/1.jpg, starts above the folder that holds the file.
             inner = max((wanted[name].count("/") for name in found), default=0)
             parts = folder.split("/") if folder else []
@@ -145,8 +151,8 @@ class Layout:
 
     def _images_under(self, top: str) -> Iterator[str]:
         for folder, names in self._folders.items():
-            if not top or f"{folder}/".startswith(f"{top}/"):
-                yield from filter(IMAGE_SUFFIX.search, names)
+            if folder == top or _is_inside(folder, top):
+                yield from filter(is_image, names)
 
     def _is_dicom(self, folder: str) -> bool:
         kinds = Counter(name.lower().endswith((".dcm", ".dicom")) for name in self._images_under(folder))
@@ -154,7 +160,7 @@ class Layout:
 
 
 def _has_records(folder: str, names: list[str], part: str) -> bool:
-    return any(part in f"{folder}/{name}".lower() for name in filter(_RECORDS.search, names))
+    return any(part in f"{folder}/{name}".lower() for name in filter(is_tfrecord, names))
 
 
 def _stem(path: str) -> str:
@@ -165,5 +171,9 @@ def _depth(folder: str) -> int:
     return folder.count("/") + bool(folder)
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "__MACOSX", "~$"))
+def _is_inside(folder: str, top: str) -> bool:
+    return folder != top and (not top or folder.startswith(f"{top}/"))
+
+
+def _is_for(part: str, folder: str) -> bool:
+    return bool(re.search(f"(^|[^a-z]){part}", folder.lower()))

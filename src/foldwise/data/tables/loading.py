@@ -17,7 +17,7 @@ from foldwise.data.tables.infer_task import infer_task, make_task
 from foldwise.data.tables.layout import CLASS_FOLDER_COLUMNS, Layout
 from foldwise.data.tables.part import DICOM_GROUP, Part, clean_ids, groups_of, joined, make_part
 from foldwise.data.tables.sample import id_column_of, read_sample
-from foldwise.data.tables.table import Table, remapped
+from foldwise.data.tables.table import Table, plain, remapped
 from foldwise.data.tables.unlabelled import read_test_table, unlabelled_part
 
 _IMAGES = "task.train_images"
@@ -26,8 +26,14 @@ _IMAGES = "task.train_images"
 def load_competition(config: Config, root: str) -> Competition:
     wanted, layout = config.task, Layout(root)
     sample = read_sample(wanted, layout)
-    table, images = _training_table(wanted, layout, sample)
-    from_folders, columns = images != wanted.train_images or _is_listing(table, layout, images), table.columns
+    path = wanted.train or layout.training_table("task.train")
+    if path is None or layout.is_folder(path):
+        images, table = _class_folders(wanted, layout, path, sample)
+    else:
+        named = [name for name in (wanted.id, *wanted.target, wanted.group, *wanted.remap) if name]
+        expect = [*named, *(sample.columns if sample is not None else ()), *config.model.metadata]
+        images, table = wanted.train_images, Table.read(layout.root, path, "task.train", expect)
+    columns = table.columns
     test_table = read_test_table(wanted, layout, columns)
 
     table, task, values = _labelled(wanted, layout, table, sample, test_table)
@@ -37,15 +43,15 @@ def load_competition(config: Config, root: str) -> Competition:
     test = unlabelled_part(wanted, layout, task, sample, test_table)
 
     found = {
-        "train": None if from_folders else table.name,
-        "test": None if test_table is None else test_table.name,
+        "train": path,
+        "test": test_table.name if test_table is not None and len(test_table.columns) > 1 else None,
         "sample_submission": None if sample is None else sample.name,
         "train_images": images,
         "test_images": test.folder.path if test and layout.root.exists(test.folder.path) else None,
     }
     parts = [train], extras, [test] if test else []
     groups = _groups(wanted.group, [train, *extras], test, config.paths.data / "cache")
-    return joined(task, parts, groups, _inferred(wanted, task, found), _warnings(wanted, train))
+    return joined(task, parts, groups, _inferred(wanted, task, found), _warnings(wanted, train, groups))
 
 
 def load_test(config: Config, root: str, task: Task) -> Competition:
@@ -62,21 +68,14 @@ def load_test(config: Config, root: str, task: Task) -> Competition:
     return joined(task, ([], [], [test]), None, {}, ())
 
 
-def _training_table(wanted: TaskConfig, layout: Layout, sample: Table | None) -> tuple[Table, str | None]:
-    """The table and the folder of its images, if that is known yet."""
-    path = wanted.train or layout.training_table("task.train")
-    if path is not None and (Path(path).is_absolute() or not layout.root.is_dir(path)):
-        named = [name for name in (wanted.id, *wanted.target, wanted.group, *wanted.remap) if name]
-        expect = [*named, *(sample.columns if sample is not None else ())]
-        return Table.read(layout.root, path, "task.train", expect), wanted.train_images
-    images, table = layout.class_folders(path or wanted.train_images, _IMAGES)
-    names = sample.columns if sample is not None and len(sample.columns) == 2 else CLASS_FOLDER_COLUMNS
-    id_column = wanted.id or (names[0] if sample is None else sample.columns[0])
-    return Table(table.name, table.frame.set_axis([id_column, (*wanted.target, names[1])[0]], axis=1)), images
-
-
-def _is_listing(table: Table, layout: Layout, images: str | None) -> bool:
-    return images is not None and table.name == layout.root.show(images)
+def _class_folders(
+    wanted: TaskConfig, layout: Layout, folder: str | None, sample: Table | None
+) -> tuple[str | None, Table]:
+    """A folder for each class, as a table whose columns are named by the config or else by the sample."""
+    images, table = layout.class_folders(folder or wanted.train_images, _IMAGES)
+    asked = CLASS_FOLDER_COLUMNS if sample is None else sample.columns
+    target = wanted.target[0] if wanted.target else asked[1] if len(asked) == 2 else CLASS_FOLDER_COLUMNS[1]
+    return images, Table(table.name, table.frame.set_axis([wanted.id or asked[0], target], axis=1))
 
 
 def _labelled(
@@ -111,13 +110,12 @@ def _is_long(
 ) -> bool:
     if len(targets) > 1 or wanted.kind not in (None, "multilabel"):
         return False
-    if not labels.are_flags(labels.distinct(table.take(np.arange(min(len(table), 3))), targets[0])):
+    first_labels = table[targets[0]][:1000]
+    if sum(labels.are_flags([plain(text)]) for text in first_labels) < 0.8 * len(first_labels):
         return False
-    ids = table[id_column]
-    if wanted.kind == "multilabel":
-        return "_" in ids[0] and not ids[0].rpartition("_")[2].isdigit() and "." not in ids[0][-5:]
     # 17_left and 17_right are two images, if there are files of those names.
-    return long_form.looks_long(ids) and not layout.has_images(ids[:100])
+    ids = table[id_column]
+    return long_form.looks_long(ids) and (wanted.kind == "multilabel" or not layout.has_images(ids[:100]))
 
 
 def _groups(group: str | None, labelled: list[Part], test: Part | None, cache: Path) -> np.ndarray | None:
@@ -139,13 +137,16 @@ def _inferred(wanted: TaskConfig, task: Task, files: dict[str, str | None]) -> d
     return {key: value for key, value in found.items() if value and not getattr(wanted, key)}
 
 
-def _warnings(wanted: TaskConfig, train: Part) -> list[str]:
-    name = train.folder.table
+def _warnings(wanted: TaskConfig, train: Part, groups: np.ndarray | None) -> list[str]:
+    name, lines = train.folder.table, train.folder.lines
     if "group" not in wanted.model_fields_set and (column := likely_group(train.columns)):
         return [
             f'{name}: "{column}" looks like a group, which folds must not split. Set task.group={column}, '
             "or task.group=null if it is not one."
         ]
-    if wanted.group in train.columns and len(empty := train.folder.lines[train.groups == ""]):
-        return [f"{name}: rows with no {wanted.group} are each a group of their own: {some(np.sort(empty))}."]
+    if groups is not None and len(empty := np.sort(lines[groups[: len(lines)] == ""])):
+        return [
+            f"{name}: {len(empty):,} of {len(lines):,} images have no {wanted.group} "
+            f"(rows {some(empty, 3)}). Each counts as a group of its own, so folds may split its true group."
+        ]
     return []

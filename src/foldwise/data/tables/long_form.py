@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from foldwise.data.images import is_image
 from foldwise.data.tables.table import Table
 
 _ROWS_LOOKED_AT = 5_000
@@ -17,14 +18,14 @@ def split_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.n
 
 
 def looks_long(ids: np.ndarray) -> bool:
-    """Whether nearly every image comes with each of a few words after its last underscore."""
+    """Whether the ids end in a few words after an underscore, and most images come with most of them."""
     endings = {text.rpartition("_")[2] for text in ids[:_ROWS_LOOKED_AT]}
-    if len(endings) > _MOST_LABELS or not all(
-        ending[:1].isalpha() and "." not in ending for ending in endings
-    ):
+    if len(endings) > _MOST_LABELS or any(is_image(word) or word.isdigit() for word in endings):
         return False
-    _, images, _, labels = split_ids(ids)
-    return len(labels) > 1 and "" not in images and len(ids) > 0.9 * len(images) * len(labels)
+    # Rows may come in any order, so all the rows of a few images are looked for.
+    some_images = {text.rpartition("_")[0] for text in ids[:20]} - {""}
+    rows = {text for text in ids if text.rpartition("_")[0] in some_images}
+    return len(rows) > len(some_images) * max(1, len(endings) / 2)
 
 
 def widen(table: Table, id_column: str, values: np.ndarray) -> tuple[Table, np.ndarray, tuple[str, ...]]:

@@ -72,14 +72,13 @@ class Sample:
     def _same_outputs(self) -> list[int] | None:
         if len(self.answers) == len(self.task.outputs) == 1:
             return [0]
-        if len(self.answers) == 1 and self.task.encoding != "columns":
-            if csv.find_column(self.task.targets, self.answers[0]):
-                return None
+        if self.task.encoding != "columns" and self.answers == list(self.task.targets):
+            return None  # Even where one of the classes has the column's name.
         return _match(self.answers, self.task.outputs)
 
     @property
     def outputs(self) -> list[int]:
-        """The output that each answer column holds. For "both", 0 is the negative class and 1 the positive."""
+        """The output that each answer column holds. For "both", 0 is negative and 1 positive."""
         return self._same_outputs or _match(self.answers, self.task.classes or ("0", "1")) or []
 
     @cached_property

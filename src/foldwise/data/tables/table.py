@@ -1,9 +1,8 @@
 """A table with its name, and the cleaning that every labelled table gets."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -12,9 +11,9 @@ import pandas as pd
 from foldwise.core import csv
 from foldwise.core.config.task import Remap
 from foldwise.core.errors import InputError, suggest
+from foldwise.data.images.matching import stem
 from foldwise.data.storage import Root
 
-IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|avif|jp2|p[bgpn]m|dcm|dicom)$", re.I)
 MISSING = frozenset(("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL"))
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}|(-?\d+)\.0+")
 
@@ -28,8 +27,8 @@ class Table:
     @classmethod
     def read(cls, root: Root, path: str, key: str, expect: Sequence[str] = (), respell: bool = True) -> Self:
         """The table at `path` under `root`, which the config's `key` names."""
-        if Path(path).is_absolute():
-            return cls(path, csv.read_table(Path(path), path, expect, respell=respell))
+        if path.endswith(".csv.zip") and len(inside := root.list(path)) == 1:
+            path = f"{path}/{inside[0]}"
         if not root.exists(path) or root.is_dir(path):
             tables = [name for name in root.list() if name.lower().endswith(".csv")]
             raise InputError(
@@ -77,9 +76,9 @@ def plain(text: str) -> str:
     return whole[1] or whole[2] if whole else text
 
 
-def stems(ids: np.ndarray) -> np.ndarray:
+def stems(ids: Iterable[str]) -> np.ndarray:
     """Ids without their extension, to join tables that differ in writing it."""
-    return np.array([IMAGE_SUFFIX.sub("", text) for text in ids], object)
+    return np.array([stem(text) for text in ids], object)
 
 
 def find_ids(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
