@@ -63,20 +63,22 @@ def duplicate_pairs(hashes: np.ndarray, max_distance: int) -> np.ndarray:
 def _families(hashes: np.ndarray, max_distance: int) -> np.ndarray:
     """A label for each hash, shared by all that a chain of near copies links."""
     family = np.arange(len(hashes))
-    fine, fine_distance = hashes["fine"], _fine_distance(max_distance)
+    bits = np.column_stack([hashes["coarse"], hashes["fine"]])
     links: list[np.ndarray] = []
-    for pairs in _close_pairs(hashes["coarse"].copy(), max_distance):
+    for pairs in _close_pairs(hashes["coarse"], max_distance):
         left, right = pairs[:, family[pairs[0]] != family[pairs[1]]]
-        confirmed = np.bitwise_count(fine[left] ^ fine[right]).sum(axis=1) <= fine_distance
+        confirmed = _same_detail(bits[left], bits[right], max_distance)
         links.append(np.stack([left[confirmed], right[confirmed]]))
         if sum(part.shape[1] for part in links) > len(hashes):
             family, links = _merged(family, links), []
     return _merged(family, links)
 
 
-def _fine_distance(max_distance: int) -> int:
-    """Of 256 bits. Unrelated photos differ in about 128."""
-    return min(24 + 4 * max_distance, 72)
+def _same_detail(left: np.ndarray, right: np.ndarray, max_distance: int) -> np.ndarray:
+    """Of the bits that either has set, copies differ in about a tenth and unrelated photos in two thirds."""
+    share = min(0.15 + max_distance / 50, 0.4)
+    differing, either = (np.bitwise_count(bits).sum(axis=1) for bits in (left ^ right, left | right))
+    return differing <= share * either
 
 
 def _merged(family: np.ndarray, links: list[np.ndarray]) -> np.ndarray:
@@ -93,11 +95,13 @@ def _close_pairs(codes: np.ndarray, max_distance: int) -> Iterator[np.ndarray]:
     Cut into d + k blocks, two codes that differ in d bits agree in at least k whole blocks. So sorting by
     every choice of k blocks brings each such pair into one short run at least once.
     """
+    by_code = np.argsort(codes)
+    ascending = codes[by_code]
     for mask in _masks(len(codes), max_distance):
-        order = np.argsort(_masked_first(codes, mask))
+        order = by_code[np.argsort(ascending & np.uint64(mask), kind="stable")]
         ordered = codes[order]
         starts, budget = np.arange(len(codes)), _COMPARISONS_A_TABLE
-        # Only huge runs of look-alikes exhaust the budget. Their members still meet their nearest neighbours.
+        # Only a huge run of look-alikes exhausts the budget, and its members have met their neighbours.
         for gap in range(1, len(codes)):
             starts = starts[: np.searchsorted(starts, len(codes) - gap)]
             difference = ordered[starts] ^ ordered[starts + gap]
@@ -123,9 +127,3 @@ def _masks(count: int, max_distance: int) -> list[int]:
         sum(1 << bit for bit in range(block, _BITS, max_distance + k)) for block in range(max_distance + k)
     ]
     return [sum(chosen) for chosen in combinations(blocks, k)]
-
-
-def _masked_first(codes: np.ndarray, mask: int) -> np.ndarray:
-    """A sort key that keeps codes with the same masked bits together, and similar ones close within that."""
-    scrambled = (codes & np.uint64(mask)) * np.uint64(0x9E3779B97F4A7C15)
-    return scrambled >> np.uint64(32) << np.uint64(32) | codes >> np.uint64(32)

@@ -70,7 +70,7 @@ def fingerprint(config: Config, competition: Competition) -> str | None:
     """The shards' key, without packing them: the same from a zip, a folder or Kaggle's mount."""
     files = _files(config, competition)
     if _has_images(files):
-        return _fingerprint(config, files)
+        return _fingerprint(files)
     packed = _without_images(config, _home(config, competition), files)
     return packed.key if packed else None
 
@@ -83,9 +83,9 @@ def _has_images(files: ImageFiles) -> bool:
     return bool((files.sizes >= 0).any())
 
 
-def _fingerprint(config: Config, files: ImageFiles) -> str:
+def _fingerprint(files: ImageFiles) -> str:
     ids = [source.folder.ids for source in files.sources if len(source.sizes)]
-    return key_of(ids, files.sizes, stored_size(config), config.task.images.windows)
+    return key_of(ids, files.sizes)
 
 
 def _home(config: Config, competition: Competition) -> Path:
@@ -104,7 +104,7 @@ def _without_images(config: Config, home: Path, files: ImageFiles) -> ShardSet |
 
 def _pack(config: Config, home: Path, files: ImageFiles) -> ShardSet:
     _check_missing(config, home, files)
-    size, key = stored_size(config), _fingerprint(config, files)
+    size, key = stored_size(config), _fingerprint(files)
     if finished := [storage for storage in storages(config) if find_index(home / storage)]:
         return pack(files, home / finished[0], size, finished[0], key)
     storage, started = _plan(config, home, files), time.monotonic()

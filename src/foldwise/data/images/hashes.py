@@ -22,6 +22,7 @@ _FORMAT = 1
 _SIDE = 64
 _DECODED_SIZE = 128
 _BLANK_CONTRAST = 1.5
+_LEAST_NOISE = 4.0
 # Cosine coefficients from the coarsest to the finest, in squares: the first 64 are the usual 8 x 8.
 _COARSE_TO_FINE = np.argsort(np.maximum(*np.indices((_SIDE, _SIDE))).ravel(), kind="stable")
 
@@ -31,9 +32,12 @@ def hash_image(image: np.ndarray) -> np.ndarray:
     result["exact"] = int.from_bytes(hashlib.blake2b(image.tobytes(), digest_size=8).digest())
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
     thumbnail = cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
-    if thumbnail.std() >= _BLANK_CONTRAST:
+    if (contrast := float(thumbnail.std())) >= _BLANK_CONTRAST:
+        # A smooth or symmetric picture has many coefficients near zero, whose signs are only noise.
+        noise = max(_LEAST_NOISE, contrast / 5)
         coefficients = cv2.dct(thumbnail).ravel()[_COARSE_TO_FINE]
-        result["coarse"], result["fine"] = _bits(coefficients[:64])[0], _bits(coefficients[64:320])
+        result["coarse"] = _bits(coefficients[:64], noise)[0]
+        result["fine"] = _bits(coefficients[64:320], noise)
     return result
 
 
@@ -65,5 +69,5 @@ def _hash_all(files: ImageFiles) -> np.ndarray:
     return hashes
 
 
-def _bits(coefficients: np.ndarray) -> np.ndarray:
-    return np.packbits(coefficients > np.median(coefficients)).view("<u8")
+def _bits(coefficients: np.ndarray, noise: float) -> np.ndarray:
+    return np.packbits(coefficients > np.median(coefficients) + noise).view("<u8")

@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from foldwise.core.errors import some
 
-_SUFFIXES = frozenset(
-    f".{suffix}"
-    for suffix in "jpg jpeg jpe jfif png apng bmp gif tif tiff webp avif jp2 j2k ppm pgm pbm pnm tga dcm dicom".split()
-)
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+    *(".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".dcm", ".dicom"),
+}
 _RECORD_SUFFIXES = tuple(f".tfrec{rest}{zipped}" for rest in ("", "ord", "ords") for zipped in ("", ".gz"))
 
 

@@ -1,6 +1,7 @@
 """Decoding JPEG, PNG and everything else that Pillow opens."""
 
 import io
+import re
 import warnings
 from collections.abc import Sequence
 
@@ -15,6 +16,10 @@ from foldwise.data.images.errors import UnreadableImage, check_pixels
 Image.MAX_IMAGE_PIXELS = None
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Remarks on sloppy EXIF, one for each photo.
 
+_JPEG = ("JPEG", "MPO")
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_SCAN, _END = 0xDA, 0xD9
+_BETWEEN_SCANS = {0xC4, 0xCC, _SCAN, 0xDB, 0xDC, 0xDD, 0xFE, *range(0xE0, 0xF0)}
 # EXIF orientation: quarter turns to the left, and whether to mirror after them.
 _UPRIGHT = {
     2: (0, True),
@@ -33,6 +38,8 @@ def decode_photo(data: bytes, size: int, options: ImageOptions) -> np.ndarray:
             if image.format == "EPS":  # Pillow would run it, in Ghostscript.
                 raise UnidentifiedImageError
             check_pixels(*image.size, options.max_pixels)
+            if image.format in _JPEG:
+                _check_markers(data)
             return _upright(_shrunk(image, size, options.windows), _orientation(image))
     except UnreadableImage:
         raise
@@ -54,8 +61,22 @@ def is_plain_jpeg(data: bytes, shape: tuple[int, ...]) -> bool:
         return plain and image.size == shape[1::-1] and _orientation(image) not in _UPRIGHT
 
 
+def _check_markers(data: bytes) -> None:
+    """The decoder paints over a JPEG's damage and says nothing, but damage seldom keeps to the grammar."""
+    position, in_pixels = 2, False
+    while found := _MARKER.search(data, position):
+        marker, position = data[found.end() - 1], found.end()
+        if marker == _END:
+            return
+        if in_pixels and marker not in _BETWEEN_SCANS:
+            raise UnreadableImage(f"it is corrupt near byte {position:,}")
+        in_pixels |= marker == _SCAN
+        position += int.from_bytes(data[position : position + 2])
+    raise UnreadableImage("the file is truncated")
+
+
 def _shrunk(image: Image.Image, size: int, windows: Sequence[pixels.Window]) -> np.ndarray:
-    if image.format not in ("JPEG", "MPO"):
+    if image.format not in _JPEG:
         return pixels.as_rgb(pixels.shrink(_eight_bit(image, windows), size))
     height, width = pixels.shrunk_shape(image.height, image.width, size)
     # JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work.
@@ -74,7 +95,7 @@ def _eight_bit(image: Image.Image, windows: Sequence[pixels.Window]) -> np.ndarr
 
 
 def _full_scale(values: np.ndarray) -> pixels.Window:
-    """The range of the pixel type, so that brightness is comparable between images, if the values keep to it."""
+    """The pixel type's range if the values keep to it, so that brightness compares between images."""
     white = 1 if values.dtype.kind == "f" else 65535
     return pixels.between(0, white) if 0 <= values.min() <= values.max() <= white else pixels.extent(values)
 

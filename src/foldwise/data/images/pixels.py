@@ -22,7 +22,11 @@ def shrink(image: np.ndarray, size: int) -> np.ndarray:
 def resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     if image.shape[:2] == shape:
         return image
-    return cv2.resize(image, shape[::-1], interpolation=cv2.INTER_AREA)
+    height, width = shape
+    if image.shape[0] < 2 * height:
+        # Averaging by area is four times as fast at a ratio of exactly two, and this step drops no pixel.
+        image = cv2.resize(image, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:

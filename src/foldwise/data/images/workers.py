@@ -1,7 +1,7 @@
 """Decoding on every CPU.
 
 Threads do it: Pillow and OpenCV release the GIL, and threads need no main guard and cannot be left behind.
-pydicom holds the GIL, and its codecs can abort on a damaged file, so a thread hands DICOM to a helper process.
+pydicom holds the GIL, and its codecs can abort on a damaged file, so DICOM goes on to helper processes.
 """
 
 import os

@@ -90,7 +90,7 @@ def choose_storage(config: Config, files: ImageFiles, written: int = 0) -> Plan:
     if needed[plan.storage] > free:
         smaller = "set shards.storage=jpeg" if plan.storage == "raw" else "lower shards.size"
         raise FoldwiseError(
-            f"{home}: the shards need about {console.size(needed[plan.storage])} of disk space, and {disk} is free.",
+            f"{home}: the shards need about {console.size(needed[plan.storage])}; the disk has {disk} free.",
             f"Free some space, point shards.folder at a larger disk, or {smaller}.",
         )
     return plan

@@ -1,8 +1,11 @@
 """Files behind an fsspec URL."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Literal
 from urllib.parse import quote, unquote
@@ -62,9 +65,11 @@ class Bucket:
     def open(self, path: str) -> IO[bytes]:
         return self._files.open(path, "rb", block_size=_BLOCK_BYTES)
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str, limit: int) -> bytes:
         """In one request, where `open` takes two."""
-        return self._files.cat_file(path)
+        if limit < 0:
+            return self._files.cat_file(path)
+        return self._files.cat_file(path, start=0, end=limit)[:limit]
 
     def _prefix(self, path: str) -> str:
         return fsspec.core.strip_protocol(path).rstrip("/") + "/"
@@ -79,7 +84,9 @@ class Website(Bucket):
         return {"client_kwargs": {"timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=120)}}
 
     def kind(self, path: str) -> Literal["file", "folder"] | None:
-        return "folder" if self._answers(f"{path}/") else "file" if self._answers(path) else None
+        if (page := self._details(f"{path}/")) and page.get("mimetype") == "text/html":
+            return "folder"
+        return "file" if self._details(path) else None
 
     def names(self, path: str) -> list[str]:
         return [name.rstrip("/") for name in self._links(path)]
@@ -93,26 +100,39 @@ class Website(Bucket):
             yield from ((folder + name, info) for name, info in self.walk(f"{path}/{folder.rstrip('/')}"))
 
     def info(self, path: str) -> FileInfo:
-        try:
-            return super().info(_escaped(path))
-        except FileNotFoundError as error:
-            # fsspec calls every failure "not found", a refused connection included.
-            if error.__cause__ and getattr(error.__cause__, "status", None) != 404:
-                raise error.__cause__ from None
-            raise
+        if details := self._details(path):
+            return _info(details)
+        raise FileNotFoundError(path)
 
     def open(self, path: str) -> IO[bytes]:
-        return super().open(_escaped(path))
+        return self._files.open(_escaped(path), "rb", block_size=0)
 
-    def read(self, path: str) -> bytes:
-        return super().read(_escaped(path))
+    def open_seekable(self, path: str) -> IO[bytes]:
+        """In place if the server sends parts of files, and otherwise from a nameless copy."""
+        file = super().open(_escaped(path))
+        with suppress(ValueError):
+            file.seek(-1, os.SEEK_END)
+            file.read(1)
+            return file
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        with self.open(path) as stream:
+            shutil.copyfileobj(stream, copy)
+        return copy
 
-    def _answers(self, path: str) -> bool:
+    def read(self, path: str, limit: int) -> bytes:
+        return super().read(_escaped(path), limit)
+
+    def _details(self, path: str) -> dict[str, Any] | None:
         try:
-            self.info(path)
-        except FileNotFoundError:
-            return False
-        return True
+            return self._files.info(_escaped(path))
+        except FileNotFoundError as error:
+            # fsspec calls every failure "not found", a refused connection included.
+            is_absent = getattr(error.__cause__, "status", None) in (
+                (403, 404) if path[-1] == "/" else (404,)
+            )
+            if error.__cause__ and not is_absent:
+                raise error.__cause__ from None
+            return None
 
     def _links(self, path: str) -> list[str]:
         folder = unquote(path) + "/"

@@ -13,7 +13,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import IO
 
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.data.storage.archive import Archive
@@ -72,8 +71,8 @@ class Root:
     def read(self, path: str, limit: int = -1) -> bytes:
         """A file's content, or its first `limit` bytes."""
         with self._at(path, enter=False) as (store, inner):
-            if limit < 0 and hasattr(store, "read"):
-                return store.read(inner)
+            if hasattr(store, "read"):
+                return store.read(inner, limit)
             with store.open(inner) as file:
                 return file.read(limit)
 
@@ -136,8 +135,8 @@ def close_archives() -> None:
 @lru_cache(maxsize=4)
 def _archive(location: str, version: FileInfo, process: int) -> Archive:
     """Cached by `version`, so that a replaced file is read anew, and by `process`: forks share offsets."""
-    file: IO[bytes] = _connect(location).open(location)
-    return Archive(file, location)
+    store = _connect(location)
+    return Archive(getattr(store, "open_seekable", store.open)(location), location)
 
 
 def _connect(location: str) -> Store:
