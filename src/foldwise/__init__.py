@@ -5,19 +5,22 @@ Every verb takes a config (a path, a shipped name such as "cassava", or a dict) 
 
     foldwise.train("cassava", "train.epochs=3", fold=0)
 
+A run that stops for its time limit returns {"stopped": message}, with everything saved.
 These functions and the two errors are the whole public API. Every submodule is private.
 """
 
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 # Python binds a subpackage to its name here when it is first imported. Doing that now lets the verbs of
 # the same names, defined below, keep them.
 import foldwise.doctor
 import foldwise.report  # noqa: F401
-from foldwise.core.errors import FoldwiseError, InputError
+from foldwise.core import console
+from foldwise.core.errors import FoldwiseError, InputError, OutOfTime
 
 if TYPE_CHECKING:
     from foldwise.core.config import ConfigSource
@@ -31,6 +34,7 @@ __all__ = [
     "download",
     "ensemble",
     "folds",
+    "infer",
     "kernel",
     "predict",
     "rehearse",
@@ -109,8 +113,18 @@ def report(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     return _stage("report", config, overrides)
 
 
+def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
+    """In a Kaggle notebook, predict the mounted test set from a bundle and write submission.csv."""
+    return importlib.import_module("foldwise.stages.infer").infer(bundle)
+
+
 def _stage(verb: str, config: ConfigSource, overrides: tuple[str, ...], **options: Any) -> dict[str, Any]:
     from foldwise.core.config import load_config
 
     checked = load_config(config, overrides)
-    return getattr(importlib.import_module(f"foldwise.stages.{verb}"), verb)(checked, **options)
+    try:
+        return getattr(importlib.import_module(f"foldwise.stages.{verb}"), verb)(checked, **options)
+    except OutOfTime as stop:
+        # An exception would fail a Kaggle notebook, and with it the output that holds the checkpoint.
+        console.say(str(stop))
+        return {"stopped": str(stop)}

@@ -41,7 +41,7 @@ def main(argv: list[str] | None = None) -> int:
         return 130
     if arguments.json:
         print(json.dumps(_without_nan(result), default=str))
-    return int(any(finding["level"] == "fail" for finding in result.get("findings", ())))
+    return int("stopped" in result or any(found["level"] == "fail" for found in result.get("findings", ())))
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from foldwise.core.config import Config
+from foldwise.core.config.training import PredictConfig
 from foldwise.core.records import Record
 from foldwise.core.task import Task
 
@@ -18,6 +19,8 @@ class RunRecord(Record):
     """Of everything in the config that shapes the weights, with the tables and the folds."""
     images: str
     """The fingerprint of the image files."""
+    recipe: dict[str, Any]
+    """The dotted keys that shape the weights and are not at their defaults."""
     config: dict[str, Any]
     task: Task
 
@@ -34,6 +37,11 @@ class Fit(BaseModel):
     @property
     def name(self) -> str:
         return f"{'all' if self.fold is None else f'fold{self.fold}'}-seed{self.seed}"
+
+    def __str__(self) -> str:
+        return ("refit" if self.fold is None else f"fold {self.fold}") + f" seed {self.seed}" * (
+            self.seed != 0
+        )
 
 
 class Epoch(BaseModel):
@@ -69,6 +77,7 @@ class PredictionRecord(Record):
 
     key: str
     fits: list[Fit]
+    predict: PredictConfig
     views: list[str]
     score: float | None
     """Over all out-of-fold rows, with TTA."""
@@ -92,6 +101,15 @@ class FitFolder:
     @property
     def result(self) -> Path:
         return self.path / "result.json"
+
+    @property
+    def resume(self) -> Path:
+        """Unfinished work. It is deleted when the fit is finished."""
+        return self.path / "resume"
+
+    def tta(self, key: str, part: Literal["oof", "test"]) -> Path:
+        """Predictions under the TTA that has `key`."""
+        return self.path / f"tta-{key}" / f"{part}.csv"
 
 
 @dataclass(frozen=True)

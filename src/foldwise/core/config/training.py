@@ -70,5 +70,6 @@ class DeviceConfig(Section):
     precision: Literal["auto", "bf16", "fp16", "fp32"] = "auto"
     mode: Literal["data", "folds"] = "data"
     fill_cores: bool = False
+    replay: bool = True
     compile_timeout: PositiveFloat = 1800.0
     step_timeout: PositiveFloat = 300.0

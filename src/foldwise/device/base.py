@@ -1,0 +1,115 @@
+"""What the engine may ask of a device. A new backend is one subclass."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from foldwise.device.peers import Peers
+from foldwise.device.plan import Plan
+
+Step = Callable[[dict[str, Tensor]], Tensor | None]
+
+
+@dataclass(frozen=True)
+class Counters:
+    """What a compiling backend has done since `reset_counters`."""
+
+    compiles: int
+    compile_seconds: float
+    transfers: int
+    """Reads from the device to the host."""
+    fallbacks: tuple[str, ...]
+    """Operations that ran on the host."""
+
+
+class Device(ABC):
+    plan: Plan
+    cores: int
+    precision: str
+    peers: Peers
+    target: torch.device
+
+    @property
+    def label(self) -> str:
+        return f"{self.plan.label}, {self.precision}"
+
+    @property
+    def is_accelerator(self) -> bool:
+        """Whether arithmetic on pixels is cheaper here than in a loader worker."""
+        return self.plan.kind != "cpu"
+
+    def autocast(self) -> AbstractContextManager[object]:
+        dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
+        return torch.autocast(self.target.type, dtype, enabled=self.precision != "fp32")
+
+    @abstractmethod
+    def place(self, module: nn.Module) -> nn.Module:
+        """Move a network here, with a copy on every core."""
+
+    @abstractmethod
+    def put(self, array: np.ndarray | Tensor) -> Tensor:
+        """Give every core the whole array."""
+
+    def put_like(self, tensor: Tensor, like: Tensor) -> Tensor:
+        """`put`, in the memory layout of `like` where the shapes match: fused kernels assume it."""
+        return self.put(tensor)
+
+    @abstractmethod
+    def put_rows(self, array: np.ndarray) -> Tensor:
+        """Give each of this process's cores its own equal slice of the rows."""
+
+    @abstractmethod
+    def get_rows(self, tensor: Tensor) -> np.ndarray:
+        """This process's rows of a step's result."""
+
+    @abstractmethod
+    def seed(self, seed: int) -> None:
+        """Seed the random numbers that the next step draws."""
+
+    def compile(self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool) -> Step:
+        """Make `step` one unit of work. It reads or changes, in place, the tensors that `state` lists.
+
+        `pure` promises that no Python value that it uses changes from call to call.
+        """
+        return step
+
+    def training(self) -> AbstractContextManager[object]:
+        """The context of a training step's forward pass."""
+        return self.autocast()
+
+    def backward(self, loss: Tensor, *, create_graph: bool = False) -> None:
+        loss.backward(create_graph=create_graph)
+
+    @abstractmethod
+    def update(self, optimizer: torch.optim.Optimizer, clip_norm: float | None) -> None:
+        """Sum the gradients over all cores, clip them and step."""
+
+    def wait(self) -> None:  # noqa: B027
+        """Return when the work that was handed over is done."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What a resumed run needs from the device, such as fp16's loss scale."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        """Take over what applies of a state that any kind of device may have saved."""
+
+    def counters(self) -> Counters | None:
+        return None
+
+    def reset_counters(self) -> None:  # noqa: B027
+        """Start counting from zero."""
+
+    def cache_compiles(self, folder: Path) -> None:  # noqa: B027
+        """Keep compiled steps in `folder` for later processes. Call this before the first step."""
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]

@@ -1,0 +1,109 @@
+"""Eager torch on a CPU or a GPU, alone or as one rank of several."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from timm.layers import convert_sync_batchnorm
+from torch import Tensor, nn
+
+from foldwise.device.base import Device, parameters_of
+from foldwise.device.global_norm import GlobalBatchNorm
+from foldwise.device.peers import Peers
+from foldwise.device.plan import Plan
+
+
+class NativeDevice(Device):
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.cores, self.precision = plan, plan.cores, plan.precision
+        self._cuda = plan.kind == "cuda"
+        self.target = torch.device("cpu")
+        if self._cuda:
+            self.target = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            torch.cuda.set_device(self.target)
+            torch.backends.cudnn.benchmark = True  # Every batch has the same shape.
+        if plan.precision == "auto":
+            self.precision = self._best_precision()
+        self.peers = _join("nccl" if self._cuda else "gloo") if plan.cores > 1 else Peers()
+        self._scaler = torch.GradScaler(self.target.type, enabled=self.precision == "fp16")
+
+    def _best_precision(self) -> str:
+        if not self._cuda:
+            return "fp32"
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+
+    def place(self, module: nn.Module) -> nn.Module:
+        if self._cuda and self.cores > 1:
+            module = convert_sync_batchnorm(module)
+        module.to(self.target)
+        for parameter in module.parameters():
+            if parameter.dim() == 4:  # Batches arrive with their channels last, which is also faster.
+                parameter.data = parameter.data.to(memory_format=torch.channels_last)
+        return module
+
+    def put(self, array: np.ndarray | Tensor) -> Tensor:
+        tensor = torch.as_tensor(array)
+        return tensor.pin_memory().to(self.target, non_blocking=True) if self._cuda else tensor
+
+    def put_like(self, tensor: Tensor, like: Tensor) -> Tensor:
+        if tensor.shape != like.shape:
+            return tensor.to(self.target, copy=True)
+        return torch.empty_like(like, dtype=tensor.dtype).copy_(tensor.detach())
+
+    def put_rows(self, array: np.ndarray) -> Tensor:
+        return self.put(array)
+
+    def get_rows(self, tensor: Tensor) -> np.ndarray:
+        return tensor.cpu().numpy()
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed + self.peers.rank)
+        if self._cuda:
+            torch.cuda.manual_seed(seed + self.peers.rank)
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        with self.autocast(), GlobalBatchNorm() if self.cores > 1 and not self._cuda else nullcontext():
+            yield
+
+    def backward(self, loss: Tensor, *, create_graph: bool = False) -> None:
+        self._scaler.scale(loss).backward(create_graph=create_graph)
+
+    def update(self, optimizer: torch.optim.Optimizer, clip_norm: float | None) -> None:
+        parameters = parameters_of(optimizer)
+        if self.cores > 1:
+            _sum_over_ranks([parameter.grad for parameter in parameters if parameter.grad is not None])
+        if clip_norm:
+            self._scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(parameters, clip_norm)
+        self._scaler.step(optimizer)
+        self._scaler.update()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._scaler.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state:
+            self._scaler.load_state_dict(state)
+
+    def wait(self) -> None:
+        if self._cuda:
+            torch.cuda.synchronize()
+
+
+def _join(backend: str) -> Peers:
+    """Meet the other ranks: through a file if foldwise started them, else as torchrun arranged."""
+    rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group(backend, os.environ.get("FOLDWISE_RENDEZVOUS"), rank=rank, world_size=count)
+    return Peers.joined()
+
+
+def _sum_over_ranks(tensors: list[Tensor]) -> None:
+    flat = torch.cat([tensor.flatten() for tensor in tensors])
+    dist.all_reduce(flat)
+    for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+        tensor.copy_(total.view(tensor.shape))

@@ -1,0 +1,100 @@
+"""Every XLA core from one process, through SPMD: the batch is sharded and the weights are replicated."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+import torch_xla
+import torch_xla.core.xla_model as xm
+import torch_xla.debug.metrics as metrics
+import torch_xla.distributed.spmd as spmd
+import torch_xla.runtime as runtime
+from torch import Tensor, nn
+
+from foldwise.core.errors import InputError
+from foldwise.device.base import Counters, Device, Step, parameters_of
+from foldwise.device.peers import Peers
+from foldwise.device.plan import Plan
+from foldwise.device.xla_replay import XlaStep
+
+
+class XlaDevice(Device):
+    def __init__(self, plan: Plan) -> None:
+        runtime.use_spmd()
+        self.cores = runtime.global_runtime_device_count()
+        if self.cores < plan.cores or (plan.exact and self.cores != plan.cores):
+            raise InputError(
+                f"XLA started {self.cores} of the {plan.cores} cores that were expected.",
+                "Stop whatever else uses the TPU, unset TPU_VISIBLE_CHIPS, and restart the notebook.",
+            )
+        self.plan = replace(plan, cores=self.cores)
+        self.precision = "bf16" if plan.precision == "auto" else plan.precision
+        self.target = torch_xla.device()
+        self.peers = _join_pod() if runtime.process_count() > 1 else Peers()
+        self._mesh = spmd.Mesh(np.arange(self.cores), (self.cores,), ("batch",))
+
+    def place(self, module: nn.Module) -> nn.Module:
+        return module._apply(self.put)
+
+    def put(self, array: np.ndarray | Tensor) -> Tensor:
+        # `.to()` would bake a scalar into the graph, or share its memory with every equal scalar.
+        return xm.send_cpu_data_to_device(torch.as_tensor(array).detach().contiguous(), self.target)[0]
+
+    def put_rows(self, array: np.ndarray) -> Tensor:
+        if self.cores == 1:
+            return self.put(array)
+        by_row = spmd.ShardingSpec(self._mesh, _by_row(array.ndim), minibatch=self.peers.count > 1)
+        return xm.send_cpu_data_to_device(torch.from_numpy(array), self.target, by_row)[0]
+
+    def get_rows(self, tensor: Tensor) -> np.ndarray:
+        self.wait()
+        if not torch_xla._XLAC._get_xla_sharding_spec(tensor).startswith("{devices"):
+            return self.peers.share(tensor.cpu().numpy())
+        # Reading a sharded tensor whole would compile a gather, on every call.
+        shards = spmd.wrap_as_sharded_tensor(tensor).local_shards
+        return np.concatenate(
+            [shard.data.numpy() for shard in sorted(shards, key=lambda s: s.indices[0].start)]
+        )
+
+    def seed(self, seed: int) -> None:
+        torch_xla.manual_seed(seed)
+
+    def compile(self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool) -> Step:
+        return XlaStep(step, state, replay=pure and self.plan.replay)
+
+    def update(self, optimizer: torch.optim.Optimizer, clip_norm: float | None) -> None:
+        # The partitioner sums the gradients by itself.
+        if clip_norm:
+            nn.utils.clip_grad_norm_(parameters_of(optimizer), clip_norm)
+        optimizer.step()
+
+    def wait(self) -> None:
+        xm.wait_device_ops()
+
+    def counters(self) -> Counters:
+        compiles, nanoseconds, _ = metrics.metric_data("CompileTime") or (0, 0, ())
+        transfers, _, _ = metrics.metric_data("TransferFromDeviceTime") or (0, 0, ())
+        fallbacks = (name for name in metrics.executed_fallback_ops() if metrics.counter_value(name))
+        return Counters(compiles, nanoseconds / 1e9, transfers, tuple(sorted(fallbacks)))
+
+    def reset_counters(self) -> None:
+        metrics.clear_all()
+
+    def cache_compiles(self, folder: Path) -> None:
+        # The CPU backend writes a cache that it cannot read back.
+        if self.plan.kind == "tpu" and not torch_xla._XLAC._xla_computation_cache_is_initialized():
+            runtime.initialize_cache(str(folder))
+
+
+def _by_row(dimensions: int) -> tuple[str | None, ...]:
+    return ("batch", *[None] * (dimensions - 1))
+
+
+def _join_pod() -> Peers:
+    import torch_xla.distributed.xla_backend  # noqa: F401  It registers the xla:// rendezvous.
+
+    dist.init_process_group("gloo", init_method="xla://")
+    return Peers.joined()

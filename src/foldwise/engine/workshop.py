@@ -1,0 +1,40 @@
+"""What a child process keeps from one call to the next."""
+
+from contextlib import ExitStack
+from functools import cached_property
+
+from foldwise.data.loader import Feed
+from foldwise.device import open_device
+from foldwise.device.base import Device
+from foldwise.device.plan import Plan
+from foldwise.engine.job import Job
+from foldwise.engine.pulse import Pulse
+
+
+class Workshop(ExitStack):
+    """The device and the loader start once, so later folds reuse the compiled step and the workers."""
+
+    def __init__(self, plan: Plan, pulse: Pulse) -> None:
+        super().__init__()
+        self.plan, self.pulse = plan, pulse
+        self.warned: set[str] = set()
+        self._feed: Feed | None = None
+
+    @cached_property
+    def device(self) -> Device:
+        self.pulse.beat("starting the device", slow=True)
+        return open_device(self.plan)
+
+    def feed(self, job: Job) -> Feed:
+        if self._feed is None:
+            peers = self.device.peers
+            self.device.cache_compiles(job.config.paths.data / "cache" / "xla")
+            feed = Feed(
+                job.shards,
+                job.config,
+                effects_on_device=self.device.is_accelerator,
+                share=(peers.rank, peers.count),
+                feeds=job.feeds,
+            )
+            self._feed = self.enter_context(feed)
+        return self._feed

@@ -1,0 +1,103 @@
+"""The part of a network that looks at the image: a timm model or the user's own, with its first weights."""
+
+from pathlib import Path
+from typing import Any
+
+import timm
+from timm.models import load_state_dict
+from torch import Tensor, nn
+
+from foldwise.core import plugins
+from foldwise.core.config.training import ModelConfig
+from foldwise.core.errors import InputError, suggest
+
+Weights = dict[str, Tensor]
+_PREFIX = "backbone."
+
+
+def timm_backbone(model: ModelConfig, image_size: int, weights: Weights | None = None) -> nn.Module:
+    """The model without its classifier. It starts from `weights`, or else as `model.pretrained` says."""
+    arguments: dict[str, Any] = {"img_size": image_size} if _has_fixed_size(model.name) else {}
+    if isinstance(model.pretrained, Path) and weights is None:
+        weights = read_weights(model.pretrained)
+    if weights is not None:
+        # Through timm, which renames old keys and resamples position embeddings for another image size.
+        arguments["pretrained_cfg_overlay"] = {"state_dict": weights, "custom_load": False}
+    arguments |= {"pretrained": weights is not None or bool(model.pretrained), "num_classes": 0}
+    try:
+        return timm.create_model(model.name, **arguments | model.args)
+    except Exception as error:
+        raise _explain(model, error, from_file=weights is not None) from error
+
+
+def plugin_backbone(model: ModelConfig, outputs: int, weights: Weights | None = None) -> nn.Module:
+    factory = plugins.resolve(model.name, {}, "model.name")
+    backbone = plugins.call(factory, "model", num_classes=outputs, **model.args)
+    if not isinstance(backbone, nn.Module):
+        raise InputError(
+            f"model.name: {model.name} returned a {type(backbone).__name__}.", "Return a torch.nn.Module."
+        )
+    if isinstance(model.pretrained, Path) and weights is None:
+        weights = read_weights(model.pretrained)
+    if weights is not None and not load_matching(backbone, weights):
+        raise InputError(f"None of the first weights fits {model.name}.", "Use weights of the same model.")
+    return backbone
+
+
+def read_weights(path: Path) -> Weights:
+    """A state dict saved by torch, safetensors or foldwise."""
+    if not path.is_file():
+        raise InputError(
+            f"model.pretrained: there is no file {path}.", "Give a .safetensors or .pth file, true or false."
+        )
+    try:
+        weights = load_state_dict(str(path))
+    except Exception as error:
+        raise InputError(
+            f"model.pretrained: {path} is not a file of weights ({type(error).__name__}).",
+            "Download it again. It should hold a state dict, as .safetensors or .pth.",
+        ) from error
+    return backbone_part(weights) or weights
+
+
+def backbone_part(weights: Weights) -> Weights:
+    return {key.removeprefix(_PREFIX): value for key, value in weights.items() if key.startswith(_PREFIX)}
+
+
+def load_matching(module: nn.Module, weights: Weights) -> int:
+    """Load the tensors whose name and shape fit, and count them."""
+    own = module.state_dict()
+    fitting = {key: value for key, value in weights.items() if key in own and own[key].shape == value.shape}
+    module.load_state_dict(fitting, strict=False)
+    return len(fitting)
+
+
+def _has_fixed_size(name: str) -> bool:
+    name = name.removeprefix("timm/").rpartition("timm/")[2]
+    if ":" in name:
+        return False
+    if not timm.is_model(name):
+        raise InputError(f'model.name: timm has no model "{name}".', suggest(name, timm.list_models()))
+    try:
+        defaults = timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        tagged = timm.list_pretrained(name.partition(".")[0] + ".*")
+        raise InputError(f'model.name: timm has no weights "{name}".', suggest(name, tagged)) from error
+    return bool(defaults and defaults.fixed_input_size)
+
+
+def _explain(model: ModelConfig, error: Exception, *, from_file: bool) -> InputError:
+    cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+    if isinstance(error, TypeError | AssertionError) or not (from_file or model.pretrained):
+        return InputError(
+            f"model: timm cannot build {model.name} ({cause}).", "Check model.args and train.image_size."
+        )
+    if from_file:
+        return InputError(
+            f"model.pretrained: the weights do not fit {model.name} ({cause}).",
+            "Use the file that was made for this model.",
+        )
+    return InputError(
+        f"model.pretrained: cannot get the weights of {model.name} from the hub ({cause}).",
+        "Turn the internet on, give a local file as model.pretrained=FILE, or set model.pretrained=false.",
+    )

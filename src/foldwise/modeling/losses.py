@@ -1,0 +1,118 @@
+"""Losses over soft targets, one value a row or an output, so that padding can be weighted out."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from foldwise.core import plugins
+from foldwise.core.config.training import TrainConfig
+from foldwise.core.errors import InputError
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def cross_entropy() -> Loss:
+    return lambda logits, targets: -(targets * logits.log_softmax(-1)).sum(-1)
+
+
+def focal(gamma: float = 2.0) -> Loss:
+    """Cross-entropy that fades for the rows that are already right (Lin et al., 2017)."""
+
+    def loss(logits: Tensor, targets: Tensor) -> Tensor:
+        logs = logits.log_softmax(-1)
+        return -(targets * (1 - logs.exp()).clamp(min=1e-8) ** gamma * logs).sum(-1)
+
+    return loss
+
+
+def bi_tempered(t1: float = 0.8, t2: float = 1.4) -> Loss:
+    """Bounded by t1 and heavy-tailed by t2, for noisy labels (Amid et al., 2019)."""
+    if not 0 <= t1 <= 1 <= t2:
+        raise ValueError("t1 must be from 0 to 1, and t2 at least 1")
+
+    def loss(logits: Tensor, targets: Tensor) -> Tensor:
+        p = _tempered_softmax(logits, t2).clamp(min=1e-12)
+        gap = _log_t(targets.clamp(min=1e-12), t1) - _log_t(p, t1)
+        return (targets * gap - (targets ** (2 - t1) - p ** (2 - t1)) / (2 - t1)).sum(-1)
+
+    return loss
+
+
+def _log_t(x: Tensor, t: float) -> Tensor:
+    return x.log() if t == 1 else (x ** (1 - t) - 1) / (1 - t)
+
+
+def _tempered_softmax(logits: Tensor, t: float) -> Tensor:
+    if t == 1:
+        return logits.softmax(-1)
+    shifted = logits - logits.amax(-1, keepdim=True).detach()
+    level = torch.zeros_like(shifted[..., :1])
+    # Newton's method on total ** (1 - t), which is nearly linear in the level that makes the total 1.
+    for _ in range(5):
+        p = (1 + (t - 1) * (level - shifted)) ** (1 / (1 - t))
+        total = p.sum(-1, keepdim=True)
+        level = level + (total**t - total) / ((t - 1) * (p**t).sum(-1, keepdim=True))
+    return (1 + (t - 1) * (level - shifted)) ** (1 / (1 - t))
+
+
+_OVER_CLASSES: dict[str, plugins.Factory] = {
+    "cross_entropy": cross_entropy,
+    "focal": focal,
+    "bi_tempered": bi_tempered,
+}
+_BY_LINK: dict[str, dict[str, plugins.Factory]] = {
+    "softmax": _OVER_CLASSES,
+    "sigmoid": _OVER_CLASSES | {"bce": cross_entropy},
+    "linear": {
+        "mse": lambda: partial(functional.mse_loss, reduction="none"),
+        "mae": lambda: lambda values, targets: (values - targets).abs(),
+        "huber": lambda delta=1.0: partial(_huber, delta=delta),
+    },
+}
+
+
+def _huber(values: Tensor, targets: Tensor, delta: float) -> Tensor:
+    error = (values - targets).abs()
+    near = error.clamp(max=delta)
+    return near * (error - near / 2)
+
+
+class Criterion(nn.Module):
+    """The configured loss for each row, with label smoothing and class weights."""
+
+    class_weights: Tensor | None
+
+    def __init__(self, train: TrainConfig, link: str, class_weights: Tensor | None = None) -> None:
+        super().__init__()
+        name, args = (train.loss.name, train.loss.args) if train.loss else (next(iter(_BY_LINK[link])), {})
+        self.is_plugin = plugins.is_plugin(name)
+        self.loss = plugins.call(plugins.resolve(name, _BY_LINK[link], "train.loss"), "train.loss", **args)
+        if hasattr(self.loss, "reduction"):
+            self.loss.reduction = "none"
+        if link == "linear" and (train.label_smoothing or train.class_weights):
+            raise InputError(
+                "train.label_smoothing and train.class_weights need classes, and the task is regression.",
+                "Remove them.",
+            )
+        self.link, self.smoothing = link, train.label_smoothing
+        self.register_buffer("class_weights", class_weights)
+
+    def forward(self, logits: Tensor, targets: Tensor) -> Tensor:
+        classes = targets.shape[1] if self.link == "softmax" else 2
+        smoothed = targets * (1 - self.smoothing) + self.smoothing / classes if self.smoothing else targets
+        if self.link == "sigmoid" and not self.is_plugin:  # Each output is a choice between two classes.
+            logits = torch.stack([torch.zeros_like(logits), logits], -1)
+            smoothed = torch.stack([1 - smoothed, smoothed], -1)
+        losses = self.loss(logits, smoothed)
+        losses = losses.reshape(len(targets), -1) if losses.dim() else losses.expand(len(targets), 1)
+        return (losses * self._weights(targets)).mean(1)
+
+    def _weights(self, targets: Tensor) -> Tensor | float:
+        if self.class_weights is None:
+            return 1.0
+        if self.link == "softmax":
+            return (targets * self.class_weights).sum(1, keepdim=True)
+        return 1 + targets * (self.class_weights - 1)

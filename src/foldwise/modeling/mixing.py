@@ -1,0 +1,34 @@
+"""Mixup and CutMix: drawn on the host, applied on the device with shapes that never change."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from foldwise.core.config.training import TrainConfig
+
+
+def draw_mix(train: TrainConfig, random: np.random.Generator) -> np.ndarray:
+    """How much of its neighbour each image takes: overall, then inside a box (left, top, right, bottom)."""
+    mix = np.zeros(5, np.float32)
+    if random.random() >= train.mix_probability:
+        return mix
+    if train.mixup and (not train.cutmix or random.random() < 0.5):
+        mix[0] = random.beta(train.mixup, train.mixup)
+    else:
+        half = np.sqrt(random.beta(train.cutmix, train.cutmix)) / 2
+        centre = random.random(2)
+        mix[1:] = (np.clip([*centre - half, *centre + half], 0, 1) * train.image_size).round()
+    return mix
+
+
+def mixed(mix: Tensor, images: Tensor, *tables: Tensor) -> list[Tensor]:
+    """Mix (B, C, H, W) images, and each (B, n) table by the same share of the pixels."""
+    # Slicing the box out would compile a new graph for every size.
+    at = torch.arange(images.shape[-1], device=images.device)
+    inside = ((at >= mix[2]) & (at < mix[4]))[:, None] & ((at >= mix[1]) & (at < mix[3]))
+    shares = inside.float() + mix[0]
+    return [_with_neighbour(images, shares), *(_with_neighbour(table, shares.mean()) for table in tables)]
+
+
+def _with_neighbour(rows: Tensor, share: Tensor) -> Tensor:
+    return rows + share * (torch.cat([rows[-1:], rows[:-1]]) - rows)

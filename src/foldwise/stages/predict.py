@@ -1,0 +1,123 @@
+"""Predict the out-of-fold and test rows with TTA, and average the run's models."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from foldwise.core import console
+from foldwise.core.config import Config, load_config
+from foldwise.core.files import locked
+from foldwise.core.predictions import Predictions
+from foldwise.core.records import key_of
+from foldwise.core.runs import Fit, PredictionRecord, RunFolder, RunRecord
+from foldwise.core.task import Task
+from foldwise.data.competition import Competition
+from foldwise.device.plan import check_batch, choose
+from foldwise.engine import budget
+from foldwise.engine.crew import Crew
+from foldwise.engine.job import Job
+from foldwise.modeling.tta import view_names
+from foldwise.scoring.metrics import metric_for
+from foldwise.stages.shards import ensure_shards
+from foldwise.stages.train import Trained, ensure_trained, saying_how_to_go_on
+
+
+def predict(config: Config, fold: int | None = None) -> dict[str, Any]:
+    trained, run = ensure_trained(config, fold), RunFolder.of(config)
+    fits, key = [result.fit for result in trained.results], key_of(trained.record.key, config.predict)
+    if pending := [fit for fit in fits if not run.fit(fit).tta(key, "test").is_file()]:
+        _predict(config, trained, pending, key)
+    with locked(run.path):
+        record = PredictionRecord.find(run.predictions)
+        if not (
+            record and (record.key, record.fits) == (key, fits) and run.oof.is_file() and run.test.is_file()
+        ):
+            record = _average(config, trained, key)
+    _say_what_tta_did(record, trained.competition.task.metric.name)
+    scores = record.model_dump(include={"score", "score_without_tta", "views"})
+    return {"oof": str(run.oof), "test": str(run.test), **scores}
+
+
+def predict_run(config: Config, name: str) -> dict[str, Any]:
+    """Predict with another run, by the config that trained it, on this config's data and device."""
+    theirs = load_config(RunRecord.load(RunFolder.of(config, name).record).config)
+    task = theirs.task.model_copy(update={"root": config.task.root})
+    return predict(
+        theirs.model_copy(update={"name": name, "task": task, "paths": config.paths, "device": config.device})
+    )
+
+
+def _predict(config: Config, trained: Trained, fits: list[Fit], key: str) -> None:
+    plan = choose(config.device)
+    if plan.mode == "data":
+        check_batch(config.train.batch_size, plan.cores)
+    shards = ensure_shards(config, trained.competition)
+    views = len(view_names(config.predict))
+    console.say(
+        f"Predicting with {len(fits)} model{'s' * (len(fits) > 1)} and {views} view{'s' * (views > 1)} on {plan.label}."
+    )
+    job = Job(
+        config,
+        trained.competition,
+        trained.folds,
+        shards,
+        deadline=budget.deadline(config, plan, trained.started),
+    )
+    with Crew(plan, config.device, job.run.log, tasks=len(fits)) as crew, saying_how_to_go_on():
+        job = replace(job, feeds=crew.processes)
+        crew.map("foldwise.engine.inference:predict_fit", [(job, fit, key) for fit in fits])
+
+
+def _average(config: Config, trained: Trained, key: str) -> PredictionRecord:
+    run, task = RunFolder.of(config), trained.competition.task
+    fits = [result.fit for result in trained.results]
+    validated = [run.fit(fit) for fit in fits if fit.fold is not None]
+    oof = _mean_by_id([folder.tta(key, "oof") for folder in validated], task)
+    run.predictions.unlink(missing_ok=True)
+    oof.save(run.oof, task)
+    _mean_by_id([run.fit(fit).tta(key, "test") for fit in fits], task).save(run.test, task)
+    record = PredictionRecord(
+        key=key,
+        fits=fits,
+        predict=config.predict,
+        views=view_names(config.predict),
+        score=_score(oof, trained.competition),
+        score_without_tta=_score(
+            _mean_by_id([folder.oof for folder in validated], task), trained.competition
+        ),
+        epoch_choice=trained.results[0].epoch_choice,
+    )
+    record.save(run.predictions)
+    return record
+
+
+def _mean_by_id(files: list[Path], task: Task) -> Predictions:
+    parts = [Predictions.load(file, task) for file in files]
+    ids = np.concatenate([part.ids for part in parts])
+    means = pd.DataFrame(np.concatenate([part.values for part in parts]), dtype=float).groupby(ids).mean()
+    folds = [part.folds for part in parts if part.folds is not None]
+    first = pd.Series(np.concatenate(folds)).groupby(ids).first().to_numpy() if folds else None
+    return Predictions(means.index.to_numpy(object), means.to_numpy(np.float32), first)
+
+
+def _score(oof: Predictions, competition: Competition) -> float | None:
+    rows = competition.train[pd.Index(competition.ids[competition.train]).get_indexer(oof.ids)]
+    score = metric_for(competition.task)(competition.labels[rows], oof.values)
+    return score if math.isfinite(score) else None
+
+
+def _say_what_tta_did(record: PredictionRecord, metric: str) -> None:
+    if record.score is None or record.score_without_tta is None:
+        return
+    change = record.score - record.score_without_tta
+    tta = f" with {len(record.views)} views, {record.score_without_tta:.4f} without TTA ({change:+.4f})"
+    epoch = {
+        "last": "the last epoch",
+        "ema": "the moving average at the last epoch",
+        "best": "the best epoch, picked on these same rows, so it is optimistic",
+    }[record.epoch_choice]
+    console.say(f"Out-of-fold {metric}: {record.score:.4f}{tta * (record.views != ['plain'])}, from {epoch}.")
