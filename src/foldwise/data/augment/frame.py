@@ -97,24 +97,14 @@ class Frame(NamedTuple):
     def _resize_into(self, out: np.ndarray) -> None:
         """With no rotation, a separable resize does the job in a third of a warp's time."""
         (xx, xy, _), (yx, yy, _), _ = self.matrix.tolist()
-        if xx == 0:
-            cv2.transpose(cv2.resize(self.pixels, (self.height, self.width)), out)
-        else:
-            cv2.resize(self.pixels, (self.width, self.height), out)
+        cv2.resize(cv2.transpose(self.pixels) if xx == 0 else self.pixels, (self.width, self.height), out)
         mirrored, upside_down = xx + xy < 0, yx + yy < 0
         if mirrored or upside_down:
             cv2.flip(out, -1 if mirrored and upside_down else int(mirrored), out)
 
     def _warp_into(self, out: np.ndarray, border: Border) -> None:
-        # OpenCV warps four channels so much faster than three that both conversions are paid for.
-        warped = cv2.warpAffine(
-            cv2.cvtColor(self.pixels, cv2.COLOR_RGB2RGBA),
-            (_CORNER_TO_CENTRE @ self.matrix @ _CENTRE_TO_CORNER)[:2],
-            (self.width, self.height),
-            borderMode=border.mode,
-            borderValue=border.fill,
-        )
-        cv2.cvtColor(warped, cv2.COLOR_RGBA2RGB, out)
+        matrix, size = (_CORNER_TO_CENTRE @ self.matrix @ _CENTRE_TO_CORNER)[:2], (self.width, self.height)
+        cv2.warpAffine(self.pixels, matrix, size, out, borderMode=border.mode, borderValue=border.fill)
 
 
 def affine(xx: float, xy: float, x: float, yx: float, yy: float, y: float) -> np.ndarray:

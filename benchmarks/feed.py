@@ -1,0 +1,129 @@
+"""Images a CPU-second, over every process and thread of a loader."""
+
+import importlib.util
+import itertools
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from typing import Any
+
+import albumentations as A
+import numpy as np
+import torch
+
+from benchmarks import notebook
+from benchmarks.harness import Bench, Result, Skip, race
+from benchmarks.photos import BATCH, SIZE, cassava, packed, photo_files
+from foldwise.core import host
+from foldwise.data.loader import Feed
+from foldwise.data.order import steps_per_epoch
+
+Work = Callable[[], int]
+
+
+def training(bench: Bench) -> list[Result]:
+    config, raw = cassava("loader.workers=1"), packed(bench)
+    photos = notebook.Photos(photo_files(bench), notebook.training_transforms(config))
+    with (
+        Feed(raw, config, effects_on_device=True) as feed,
+        Feed(packed(bench, "jpeg"), config, effects_on_device=True) as from_jpeg,
+        Feed(raw, config, effects_on_device=False) as all_on_host,
+    ):
+        contenders = {
+            "raw": _epochs(feed, len(raw), 3),
+            "jpeg": _epochs(from_jpeg, len(raw), 1),
+            "host": _epochs(all_on_host, len(raw), 1),
+            "the notebook loader": _passes(notebook.loader(photos, BATCH)),
+            "the notebook loader with no worker": _passes(notebook.loader(photos, BATCH, workers=0)),
+        }
+        rates = _race(bench, contenders)
+    what = "training feed, 800x600 to 512 px"
+    return [
+        _ratio(what, rates, "raw", "the notebook loader", at_least=8),
+        _ratio("the same", rates, "raw", "the notebook loader with no worker"),
+        _ratio("the same, shards stored as JPEG", rates, "jpeg", "the notebook loader", at_least=3),
+        _ratio("the same, colour and dropout on the host", rates, "host", "the notebook loader"),
+    ]
+
+
+def crop_and_flip(bench: Bench) -> list[Result]:
+    config = cassava("loader.workers=1", "augment.transforms=[RandomResizedCrop, HorizontalFlip]")
+    files = photo_files(bench)
+    peers = {"torchvision v2": _passes(notebook.loader(notebook.TorchvisionPhotos(files, SIZE), BATCH))}
+    if importlib.util.find_spec("ffcv"):
+        peers["FFCV"] = _passes(notebook.ffcv_loader(files, bench.scratch / "photos.beton", SIZE, BATCH))
+    else:
+        print("FFCV is left out: `python -m benchmarks.peers` installs it.")
+    with Feed(packed(bench), config, effects_on_device=True) as feed:
+        rates = _race(bench, peers | {"ours": _epochs(feed, len(files), 4)})
+    return [_ratio("training feed, crop and flip only", rates, "ours", peer, at_least=3) for peer in peers]
+
+
+def two_workers(bench: Bench) -> list[Result]:
+    if host.usable_cpus() < 2:
+        raise Skip("needs two CPUs")
+    shards = packed(bench)
+    with ExitStack() as stack:
+        configs = {
+            name: cassava(f"loader.workers={count}") for name, count in (("one worker", 1), ("two", 2))
+        }
+        feeds = {
+            name: stack.enter_context(Feed(shards, c, effects_on_device=True)) for name, c in configs.items()
+        }
+        contenders = {name: _epochs(feed, len(shards), 5) for name, feed in feeds.items()}
+        rates = race(contenders, 1 if bench.quick else 5, time.perf_counter)
+    return [_ratio("two workers", rates, "two", "one worker", at_least=1.8, per="second")]
+
+
+def tta(bench: Bench) -> list[Result]:
+    """The device makes the eight flips from one batch, so the host reads and resizes each image once."""
+    files, flips = photo_files(bench)[:BATCH], [A.Transpose(p=1), A.HorizontalFlip(p=1), A.VerticalFlip(p=1)]
+    views = [
+        notebook.Photos(files, [*notebook.centre_transforms(SIZE), *itertools.compress(flips, chosen)])
+        for chosen in itertools.product([False, True], repeat=3)
+    ]
+    eight = _passes(notebook.loader(torch.utils.data.ConcatDataset(views), BATCH, shuffle=False))
+    shards = packed(bench)
+    rows = _rows(len(shards), 4)
+    with Feed(shards, cassava("loader.workers=1"), effects_on_device=True) as feed:
+        contenders = {
+            "ours": lambda: sum(len(batch.rows) for (batch,) in feed.evaluate(rows)),
+            "8 passes of the notebook loader": lambda: eight() // 8,
+        }
+        rates = _race(bench, contenders, rounds=2)
+    return [_ratio("host side of 8-view TTA", rates, *contenders, at_least=8)]
+
+
+def _rows(photos: int, repeats: int) -> np.ndarray:
+    """Each photo about `repeats` times, so that a fast feed is timed for long enough, in whole batches."""
+    return np.arange(steps_per_epoch(photos * repeats, BATCH) * BATCH) % photos
+
+
+def _epochs(feed: Feed, photos: int, repeats: int) -> Work:
+    rows, epochs = _rows(photos, repeats), itertools.count()
+    return lambda: sum(len(batch.rows) for batch in feed.train(rows, (next(epochs),)))
+
+
+def _passes(loader: Iterable[Any]) -> Work:
+    return lambda: sum(len(batch[0]) for batch in loader)
+
+
+def _race(bench: Bench, contenders: dict[str, Work], rounds: int = 3) -> dict[str, float]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # Idle OpenMP threads spin, which would be charged to the peers.
+    try:
+        return race(contenders, 1 if bench.quick else rounds)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _ratio(
+    what: str,
+    rates: dict[str, float],
+    ours: str,
+    peer: str,
+    at_least: float | None = None,
+    per: str = "CPU-second",
+) -> Result:
+    detail = f"{rates[ours]:.0f} and {rates[peer]:.1f} images a {per}"
+    return Result(what, peer, rates[ours] / rates[peer], at_least=at_least, detail=detail)

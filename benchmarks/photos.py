@@ -1,0 +1,41 @@
+"""The photos that the feed's rows use, and foldwise set up on them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import Bench, Skip
+from foldwise.core.config import Config, load_config
+from foldwise.core.config.images import ImageOptions
+from foldwise.data.image_ref import ImageFolder
+from foldwise.data.images import ImageFiles
+from foldwise.data.shards import ShardSet, stored_size
+from foldwise.data.shards.format import Storage
+from foldwise.data.shards.writer import pack
+
+SIZE = 512
+BATCH = 32
+
+
+def photo_files(bench: Bench) -> list[Path]:
+    """Enough that their pixels do not fit in the processor's caches."""
+    files = sorted(
+        path for path in bench.need(bench.photos).iterdir() if path.suffix.lower() in (".jpg", ".jpeg")
+    )
+    if not files:
+        raise Skip(f"{bench.photos} holds no JPEG file")
+    return files[: 8 if bench.quick else 512]
+
+
+def cassava(*overrides: str) -> Config:
+    """The shipped config, so that the augmentation measured is the one that users get."""
+    return load_config("cassava", [f"train.image_size={SIZE}", f"train.batch_size={BATCH}", *overrides])
+
+
+def packed(bench: Bench, storage: Storage = "raw") -> ShardSet:
+    ids = np.array([file.name for file in photo_files(bench)])
+    root = bench.photos
+    folder = ImageFolder(str(root.parent), root.name, ids, "the photos", np.arange(len(ids)), "--photos")
+    return pack(
+        ImageFiles([folder], ImageOptions()), bench.scratch / storage, stored_size(cassava()), storage
+    )
