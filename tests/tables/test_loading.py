@@ -16,6 +16,7 @@ MANY_NUMBERS = "id,age / " + " / ".join(f"p{n},{n}" for n in range(30))
     ("train", "sample", "kind", "outputs", "labels"),
     [
         ("id,y / b,0 / a,1.0", "id,y / t,0", "binary", "y", [[1], [0]]),
+        ("id,y / a,1.000e+00 / b,0E+00", "id,y / t,0", "binary", "y", [[1], [0]]),
         ("id,y / a,TRUE / b,FALSE", "id,y / t,0", "binary", "y", [[1], [0]]),
         ("id,y / a,cat / b,dog", "id,cat / t,0.5", "binary", "y", [[1], [0]]),
         ("id,y / a,cat / b,dog", "id,y / t,cat", "multiclass", "cat|dog", [[1, 0], [0, 1]]),
@@ -90,6 +91,9 @@ def test_only_a_real_ambiguity_is_asked_about(tmp_path, files, key):
         ("id,y,who / a,0,p / b,1,p / a,0,q", {"group": "who"}, "conflicting who"),
         (LONG + " / ID_a_any,0", {}, "is given again with another label"),
         (LONG + " / ID_c_any,0", {}, 'row 6: ID "ID_c" has no row for "epidural"'),
+        ("id,y / a,rust scab / b,rust / c,Rust", {"kind": "multilabel"}, 'row 4: y "Rust" differs'),
+        ("id,y / a, / b,", {"kind": "multilabel"}, "row 2: y is empty"),
+        ("id,y / a,0 / b,1 / Total,1", {}, "row 4.*is a sum"),
         ("id,y / a,x / b,x", {}, "nothing to learn"),
     ],
 )

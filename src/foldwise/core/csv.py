@@ -135,11 +135,20 @@ def _cells(text: str, name: str, separator: str, header: Row) -> pd.DataFrame:
     lines = header.last_line + np.arange(len(frame))
     if body.count("\n") > len(frame):  # Some quoted cells span several lines.
         lines[1:] += np.cumsum(sum(frame[at].str.count("\n").to_numpy() for at in frame))[:-1]
-    cells = {at: np.array([cell.strip() for cell in frame.pop(at).to_numpy()], object) for at in range(width)}
-    keep = np.any([column != "" for column in cells.values()], axis=0)
+    cells = [frame.pop(at).to_numpy() for at in range(width)]
+    if not body.isascii() or any(space in body for space in ' \t"'):
+        cells = [np.array([cell.strip() for cell in column], object) for column in cells]
     # Files that were joined end to end repeat their header.
-    keep &= ~np.all([cells[at] == cell for at, cell in enumerate(header.cells)], axis=0)
-    return pd.DataFrame({at: column[keep] for at, column in cells.items()}, lines[keep], dtype=object)
+    skipped = np.union1d(_rows_like(cells, [""] * width), _rows_like(cells, header.cells))
+    kept = {at: np.delete(column, skipped) for at, column in enumerate(cells)}
+    return pd.DataFrame(kept, np.delete(lines, skipped), dtype=object, copy=False)
+
+
+def _rows_like(cells: list[np.ndarray], row: list[str]) -> np.ndarray:
+    found = np.flatnonzero(cells[0] == row[0])
+    for column, cell in zip(cells[1:], row[1:], strict=False):
+        found = found[column[found] == cell]
+    return found
 
 
 def _named(frame: pd.DataFrame, header: Row, name: str, expect: Sequence[str]) -> pd.DataFrame:
@@ -161,7 +170,7 @@ def _named(frame: pd.DataFrame, header: Row, name: str, expect: Sequence[str]) -
         kept.setdefault(column, at)
     if not kept:
         raise InputError(f"{name} has no named column.", "Put the columns' names in its first row.")
-    return frame[list(kept.values())].set_axis(list(kept), axis=1)
+    return pd.DataFrame({column: frame[at] for column, at in kept.items()}, copy=False)
 
 
 def _is_index(cells: np.ndarray, has_id: bool) -> bool:

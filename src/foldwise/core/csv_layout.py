@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,8 +19,8 @@ class Row(NamedTuple):
 
 
 def spelling(name: str) -> str:
-    """What is left of a column's name without its letter case and stray spaces."""
-    return " ".join(name.split()).casefold()
+    """What is left of a name without its letter case, its stray spaces and the form of its accents."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def find_layout(head: str, expect: Sequence[str]) -> tuple[str, Row] | None:

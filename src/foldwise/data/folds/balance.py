@@ -41,11 +41,13 @@ def balance(needs: np.ndarray, wishes: np.ndarray, count: int, seed: int) -> np.
     folds, movable = _deal_alike(counts, count, random)
     held = np.stack([counts[folds == fold].sum(axis=0) for fold in range(count)])
     _deal_greedily(counts, weights, folds, held, random)
+    # One large group can put a count out of reach. Chasing it would only unbalance the others.
+    reachable = np.maximum(1, (counts.max(axis=0) - counts.sum(axis=0) / count) / tolerances)
     best, least = folds, np.inf
     for _ in range(_SEARCHES):
         _exchange(counts, weights, folds, held, movable, random)
-        over = np.maximum(excess(held) - 1, 0) * is_need
-        if (missed := over.round(6).sum()) < least:
+        over = np.maximum(excess(held) - reachable, 0).round(6) * is_need
+        if (missed := over.sum()) < least:
             best, least = folds.copy(), missed
         if not missed:
             break
@@ -95,14 +97,15 @@ def _exchange(
 ) -> None:
     """Move or swap groups between pairs of folds while that lowers the cost."""
     count, idle = len(held), 0
+    bulk = counts**2 @ weights
     for _ in range(_MOST_EXCHANGES):
         if np.ptp(held, axis=0).max() <= 1:
             return
         first, second = _pair(held, weights, random)
         gap = (held[second] - held[first]) * weights
         there = folds[movable]
-        givers = _candidates(counts, weights, movable[there == first], gap, random)
-        takers = _candidates(counts, weights, movable[there == second], -gap, random)
+        givers = _candidates(counts, bulk, movable[there == first], gap, random)
+        takers = _candidates(counts, bulk, movable[there == second], -gap, random)
         # A last row of zeros turns a swap into a plain move.
         given, taken = (np.vstack([counts[groups], np.zeros_like(gap)]) for groups in (givers, takers))
         change = (
@@ -131,16 +134,16 @@ def _pair(held: np.ndarray, weights: np.ndarray, random: np.random.RandomState) 
 
 def _candidates(
     counts: np.ndarray,
-    weights: np.ndarray,
+    bulk: np.ndarray,
     groups: np.ndarray,
     gap: np.ndarray,
     random: np.random.RandomState,
 ) -> np.ndarray:
-    """Half by how much moving them alone would help, half by chance."""
+    """Half by how much moving them alone would help, half by chance. `bulk` is each group's own cost."""
     if len(groups) <= _CANDIDATES:
         return groups
-    groups = random.permutation(groups)[: 20 * _CANDIDATES]
-    alone = counts[groups] @ gap + counts[groups] ** 2 @ weights
+    groups = random.permutation(groups)[: 10 * _CANDIDATES]
+    alone = counts[groups] @ gap + bulk[groups]
     return np.union1d(
         groups[np.argsort(alone, kind="stable")[: _CANDIDATES // 2]], groups[: _CANDIDATES // 2]
     )

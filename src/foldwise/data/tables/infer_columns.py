@@ -26,6 +26,7 @@ def infer_id(train: Table, sample: Table | None, targets: tuple[str, ...]) -> st
         lambda column: _is_varied(train, column),
         lambda column: sample is not None and csv.find_column(sample.columns, column),
         _ID_NAME.search,
+        lambda column: train.frame[column].is_unique,
     ]
     for clue in clues:
         columns = list(filter(clue, columns)) or columns

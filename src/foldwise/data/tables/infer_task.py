@@ -50,8 +50,7 @@ def infer_task(
         if len(declared) not in (0, 2):
             raise InputError(f"task.classes lists {len(declared)} classes.", "A binary task takes two.")
     elif kind == "multilabel":
-        names = (name for text in pd.unique(train[column]) for name in labels.names_in(text))
-        fields |= {"outputs": declared or labels.natural_order(set(names)), "encoding": "names"}
+        fields |= {"outputs": declared or labels.found_names(train, column), "encoding": "names"}
     elif kind == "multiclass":
         fields["outputs"] = declared or _classes(train, column, answers)
     return make_task(config, id_column, kind, **fields)

@@ -1,8 +1,9 @@
 """Labels as a table writes them, turned into the array that a Task describes."""
 
 import re
+import string
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from foldwise.data.tables.table import MISSING, Table, each_distinct, plain
 
 FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 _NEVER_A_CLASS = MISSING - {"NA", "null"}
+_LETTERS = set(string.ascii_letters)  # In handwriting, "A" and "a" are two classes.
+_OR_LIST = "Correct it, or list every class in task.classes."
 _FILL_IN = "Fill it in, or remove the row."
 
 
@@ -48,15 +51,33 @@ def found_classes(table: Table, column: str) -> tuple[str, ...]:
     require_labels(table, column)
     values = each_distinct(plain, table[column])
     counts = Counter(values)
-    remedy = "Correct it, or list every class in task.classes."
     words = [name for name in counts if not are_numbers([name])]
     if sum(counts[name] for name in words) <= len(values) / 20:
-        table.refuse(column, pd.Index(values).isin(words), "is not a number like the other labels", remedy)
+        table.refuse(column, pd.Index(values).isin(words), "is not a number like the other labels", _OR_LIST)
+    _refuse_respellings(table, column, counts, lambda text: [plain(text)])
+    return natural_order(counts)
+
+
+def found_names(table: Table, column: str) -> tuple[str, ...]:
+    """The same for a column that lists several labels a row, or none."""
+    table.refuse(
+        column, table.frame[column].isin(_NEVER_A_CLASS - {""}).to_numpy(), "is not a label", _FILL_IN
+    )
+    counts = Counter(name for text in table[column] for name in names_in(text))
+    table.refuse(column, np.full(len(table), not counts), "", "Check task.target.")
+    _refuse_respellings(table, column, counts, names_in)
+    return natural_order(counts)
+
+
+def _refuse_respellings(
+    table: Table, column: str, counts: Counter[str], split: Callable[[str], list[str]]
+) -> None:
     usual = {csv.spelling(name): name for name, _ in reversed(counts.most_common())}
     for name in counts:
-        if len(name) > 1 and name != (other := usual[csv.spelling(name)]):
-            table.refuse(column, values == name, f'differs from "{other}" only in case or spaces', remedy)
-    return natural_order(counts)
+        other = usual[csv.spelling(name)]
+        if name != other and name not in _LETTERS:
+            wrong = np.array([name in split(text) for text in table[column]])
+            table.refuse(column, wrong, f'differs from "{other}" only in case, spaces or encoding', _OR_LIST)
 
 
 def flags(table: Table, column: str, remedy: str = "Correct it.") -> np.ndarray:

@@ -22,10 +22,13 @@ def looks_long(ids: np.ndarray) -> bool:
     endings = {text.rpartition("_")[2] for text in ids[:_ROWS_LOOKED_AT]}
     if len(endings) > _MOST_LABELS or any(is_image(word) or word.isdigit() for word in endings):
         return False
-    # Rows may come in any order, so all the rows of a few images are looked for.
     some_images = {text.rpartition("_")[0] for text in ids[:20]} - {""}
-    rows = {text for text in ids if text.rpartition("_")[0] in some_images}
-    return len(rows) > len(some_images) * max(1, len(endings) / 2)
+    enough = len(some_images) * max(1, len(endings) / 2)
+    # An image's rows usually come together. Only if they do not is the whole table searched.
+    return any(
+        len({text for text in rows if text.rpartition("_")[0] in some_images}) > enough
+        for rows in (ids[:_ROWS_LOOKED_AT], ids)
+    )
 
 
 def widen(table: Table, id_column: str, values: np.ndarray) -> tuple[Table, np.ndarray, tuple[str, ...]]:

@@ -32,6 +32,10 @@ def clean_ids(table: Table, column: str, key: str) -> Table:
     if not len(table):
         raise InputError(f"{table.name} has no rows.", "It needs a row for each image.")
     table.refuse(column, table[column] == "", "", "Fill it in, or remove the row.")
+    if table[column][-1].lower() in ("total", "grand total"):
+        table.refuse(
+            column, table[column] == table[column][-1], "is a sum and not an image", "Remove the row."
+        )
     if all(plain(text) != text for text in table[column]):
         return table.with_column(column, each_distinct(plain, table[column]))
     return table

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Self
 
 import numpy as np
@@ -15,7 +16,8 @@ from foldwise.data.images.matching import stem
 from foldwise.data.storage import Root
 
 MISSING = frozenset(("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL"))
-_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}|(-?\d+)\.0+")
+# A comma before three zeros may separate thousands. An exponent needs its sign: 12e45 is a hexadecimal id.
+_NUMBER = re.compile(r"-?\d+(\.0+|,00?|([.,]\d+)?[eE][-+]\d\d?)")
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,10 @@ def each_distinct(function: Callable[[str], object], texts: np.ndarray, dtype: t
 
 
 def plain(text: str) -> str:
-    """1.0 as 1: pandas and spreadsheets write whole numbers so when a column has a gap."""
-    whole = _WHOLE.fullmatch(text)
-    return whole[1] or whole[2] if whole else text
+    """1.0 and 1.0e+00 as 1, which is how pandas, NumPy and spreadsheets often write it."""
+    if _NUMBER.fullmatch(text) and (number := Decimal(text.replace(",", "."))) == int(number):
+        return str(int(number))
+    return text
 
 
 def stems(ids: Iterable[str]) -> np.ndarray:
