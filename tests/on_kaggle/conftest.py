@@ -1,9 +1,12 @@
 import os
+import shutil
 
 import pytest
+from kaggle_tree import PLUGIN
 from stand_in import KEY, SLUG, USER, StandIn
 from toy import toy_config, write_competition
 
+import foldwise
 from foldwise.platform import patience
 
 
@@ -30,6 +33,7 @@ def kaggle(competition, tmp_path, monkeypatch):
     }
     for name, value in settings.items():
         monkeypatch.setenv(name, value)
+    (tmp_path / "home").mkdir()
     monkeypatch.chdir(tmp_path)
     yield server
     server.close()
@@ -50,3 +54,24 @@ def config(tmp_path):
     config = toy_config(None, tmp_path)
     config["task"] |= {"root": None, "competition": SLUG}
     return config
+
+
+@pytest.fixture(scope="session")
+def _trained(competition, tmp_path_factory):
+    """Two runs that differ in network, image size and TTA. The second one's plug-in file is then deleted."""
+    work, plugin = tmp_path_factory.mktemp("trained"), tmp_path_factory.mktemp("plugin") / "net.py"
+    plugin.write_text(PLUGIN)
+    config = toy_config(competition, work)
+    foldwise.predict(config, "shards.size=40")
+    small = ["name=small", f"model.name={plugin}:tiny", "train.image_size=24", "predict.crops=five"]
+    foldwise.predict(config, "shards.size=40", "predict.scales=0.8", *small)
+    plugin.unlink()
+    return work
+
+
+@pytest.fixture
+def trained(_trained, config, competition, tmp_path):
+    """The config of the run "toy", in a copy of the folder where it was trained."""
+    shutil.copytree(_trained, tmp_path, dirs_exist_ok=True)
+    config["task"]["root"] = str(competition)
+    return config | {"shards": {"size": 40}}

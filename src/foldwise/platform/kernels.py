@@ -17,7 +17,7 @@ from foldwise.core.errors import FoldwiseError
 from foldwise.core.records import Record, key_of
 from foldwise.platform import datasets
 from foldwise.platform.archive import is_inside
-from foldwise.platform.client import Kaggle, message, pages
+from foldwise.platform.client import Kaggle, Refused, message, pages
 from foldwise.platform.credentials import redact
 from foldwise.platform.parcel import Parcel
 from foldwise.platform.patience import Hiccup, polls
@@ -25,6 +25,7 @@ from foldwise.platform.transfer import fetch, open_url
 
 _MACHINES = {"tpu": "TpuV5E8", "gpu": "NvidiaTeslaT4", "cpu": None}
 _ENDED = ("COMPLETE", "ERROR", "CANCEL_ACKNOWLEDGED")
+_GONE, _PATIENCE = "NOT_FOUND", 6
 _A_DAY = 24 * 60
 _LOG_LINES = 15
 
@@ -84,21 +85,25 @@ def push(kaggle: Kaggle, notebook: Notebook, key: str, state: Path) -> Pushed:
 
 
 def has_ended(kaggle: Kaggle, pushed: Pushed) -> bool:
-    return _status(kaggle, pushed).status.name in _ENDED
+    return _status(kaggle, pushed)[0] in (*_ENDED, _GONE)
 
 
 def follow(kaggle: Kaggle, pushed: Pushed, minutes: float | None) -> str | None:
     """Wait for the notebook to end. Return why it failed, with the end of its log, or None if it did not."""
-    shown = None
+    seen: list[str] = []
     for _ in polls(_A_DAY if minutes is None else minutes):
-        answer = _status(kaggle, pushed)
-        if (status := answer.status.name) != shown:
-            console.say(f"{pushed.slug}: {(shown := status).lower().replace('_', ' ')}")
+        status, cause = _status(kaggle, pushed)
+        if [status] != seen[-1:]:
+            console.say(f"{pushed.slug}: {status.lower().replace('_', ' ')}")
+        seen.append(status)
         if status == "COMPLETE":
             return None
-        if status in _ENDED:
-            cause = answer.failure_message or ("no reason given" if status == "ERROR" else "it was cancelled")
-            return redact(f"{pushed.url} failed: {cause}\n{_log_tail(kaggle, pushed)}".strip())
+        # A version that has only just been pushed may be unknown for a moment.
+        if status in _ENDED or seen[-_PATIENCE:] == [_GONE] * _PATIENCE:
+            ended = (
+                "was cancelled" if status.startswith("CANCEL") else f"failed: {cause or 'no reason given'}"
+            )
+            return redact(f"{pushed.url} {ended}\n{_log_tail(kaggle, pushed)}".strip())
     raise FoldwiseError(
         f"{pushed.url} is still {status.lower()} (kaggle.wait_minutes has passed).",
         "It goes on without this machine. Run the same command again to follow it.",
@@ -168,10 +173,14 @@ def _about(kind: type, pushed: Pushed, **fields: object) -> object:
     return message(kind, user_name=pushed.owner, kernel_slug=pushed.slug, version_label=version, **fields)
 
 
-def _status(kaggle: Kaggle, pushed: Pushed) -> api.ApiGetKernelSessionStatusResponse:
-    return kaggle.ask(
-        kaggle.kernels.get_kernel_session_status, _about(api.ApiGetKernelSessionStatusRequest, pushed)
-    )
+def _status(kaggle: Kaggle, pushed: Pushed) -> tuple[str, str]:
+    """The status, and the cause of a failure."""
+    request = _about(api.ApiGetKernelSessionStatusRequest, pushed)
+    try:
+        answer = kaggle.ask(kaggle.kernels.get_kernel_session_status, request)
+    except Refused as refusal:
+        return _GONE, f"Kaggle no longer has it ({refusal.reason})"
+    return answer.status.name, answer.failure_message
 
 
 def _log_tail(kaggle: Kaggle, pushed: Pushed) -> str:

@@ -12,6 +12,7 @@ from foldwise.core.runs import RunFolder
 from foldwise.device.plan import check_batch
 from foldwise.platform.luggage import Luggage
 from foldwise.platform.parcel import Files, content_key, tree
+from foldwise.platform.task_files import carry_task
 from foldwise.platform.unpack import WORKING
 
 _DEVICES = {"tpu": "tpu", "gpu": "cuda", "cpu": "cpu"}
@@ -42,7 +43,7 @@ def pack_config(config: Config, local_root: Path | None) -> RemoteConfig:
     settings = luggage.carry(config.model_dump(mode="json", exclude_unset=True, exclude=_ABOUT_THIS_MACHINE))
     settings |= {
         "name": config.name,
-        "task": luggage.carry_task(config.task, local_root) | {"root": _root(config)},
+        "task": carry_task(config.task, local_root, luggage) | {"root": _root(config)},
         "device": _device(config, settings.get("device", {})),
         "paths": {"data": f"{WORKING}/data", "submissions": f"{WORKING}/submissions"},
     }

@@ -95,6 +95,11 @@ def _member(config: Config, member: BlendMember, luggage: Luggage) -> tuple[Memb
         )
     run = RunRecord.load(folder.record)
     model = run.config.get("model", {})
+    if model.get("name", "").startswith(("hf-hub:", "hf_hub:")):
+        raise InputError(
+            f"{folder.path}: {model['name']} asks the hub for its architecture, and the rerun is offline.",
+            "Train it under timm's name for that architecture, with its weights as model.pretrained=FILE.",
+        )
     luggage.carry({key: model[key] for key in model.keys() & {"name", "args"}})
     names = [f"checkpoints/{member.run}/{path.parent.name}.safetensors" for path in checkpoints]
     luggage.files |= dict(zip(names, checkpoints, strict=True))

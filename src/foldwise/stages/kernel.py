@@ -3,26 +3,28 @@
 import json
 import re
 import shutil
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from foldwise.core import console
 from foldwise.core.blend import BlendRecord, record_path, submission_path
 from foldwise.core.config import Config
-from foldwise.core.errors import FoldwiseError, InputError, OutOfTime
+from foldwise.core.errors import FoldwiseError, InputError, OutOfTime, some
 from foldwise.core.files import locked
+from foldwise.core.recipe import changed_keys
 from foldwise.core.runs import RunFolder, RunRecord
 from foldwise.platform import kernels, notebooks
-from foldwise.platform.client import Kaggle
+from foldwise.platform.client import Kaggle, Refused
 from foldwise.platform.credentials import require_credentials
 from foldwise.platform.kernels import Pushed
-from foldwise.platform.parcel import Files, spare_package, tree, write_parcel
-from foldwise.platform.remote_config import pack_config
+from foldwise.platform.parcel import spare_package, tree, write_parcel
+from foldwise.platform.remote_config import RemoteConfig, pack_config
 from foldwise.stages.download import competition_slug, raw_folder
 
 
 def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
-    _check(config, fold)
+    require_credentials()
     remote = pack_config(config, _local_root(config))
     key, run = remote.key(fold), RunFolder.of(config)
     state = config.paths.data / "kaggle" / config.name / "train"
@@ -38,10 +40,14 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
                 "Run the earlier command to follow it, cancel it on Kaggle, or use another name.",
             )
         if not pushed or pushed.key != key:
-            notebook = _notebook(config, remote.settings, remote.files, fold, state)
+            _check(config, fold)
+            notebook = _notebook(config, remote, fold, state)
             (pushed := kernels.push(kaggle, notebook, key, state)).save(record)
         failure = kernels.follow(kaggle, pushed, config.kaggle.wait_minutes)
-        stopped = _bring_home(config, kaggle, pushed, state / f"output-v{pushed.version}")
+        stopped = None
+        # A notebook that failed may still have left checkpoints, or may be gone altogether.
+        with suppress(Refused) if failure else nullcontext():
+            stopped = _bring_home(config, kaggle, pushed, state / f"output-v{pushed.version}")
         if failure or stopped or not run.record.is_file():
             record.unlink()
             raise _unfinished(pushed, run, failure, stopped)
@@ -53,11 +59,20 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
 def _check(config: Config, fold: int | None) -> None:
     """Whatever can be found wrong here should not wait for a TPU."""
     from foldwise.data.augment import check_augment
+    from foldwise.modeling.network import build_network
 
-    require_credentials()
+    run = RunFolder.of(config)
+    if (record := RunRecord.find(run.record)) and (changed := changed_keys(config, record)):
+        raise InputError(
+            f"{run.path} holds a run with another config: it differs in {some(changed)}.",
+            "Give this one another name (name=NEW), or delete that folder.",
+        )
     if fold is not None and not config.folds.file and not 0 <= fold < config.folds.count:
         raise InputError(f"There is no fold {fold}.", f"Choose one from 0 to {config.folds.count - 1}.")
     check_augment(config)
+    # A plug-in may need a package that only Kaggle has.
+    if ":" not in config.model.name:
+        build_network(config.model.model_copy(update={"pretrained": False}), config.train.image_size, 2, 0)
 
 
 def _local_root(config: Config) -> Path | None:
@@ -66,12 +81,10 @@ def _local_root(config: Config) -> Path | None:
     return raw_folder(config)
 
 
-def _notebook(
-    config: Config, settings: dict[str, Any], files: Files, fold: int | None, state: Path
-) -> kernels.Notebook:
+def _notebook(config: Config, remote: RemoteConfig, fold: int | None, state: Path) -> kernels.Notebook:
     # What is here of this run goes along, so that the notebook goes on where the last one stopped.
-    files = files | tree(RunFolder.of(config).path, f"runs/{config.name}") | spare_package("pydicom")
-    parcel = write_parcel(state / "dataset", "train", settings, files)
+    files = remote.files | tree(RunFolder.of(config).path, f"runs/{config.name}") | spare_package("pydicom")
+    parcel = write_parcel(state / "dataset", "train", remote.settings, files)
     return kernels.Notebook(
         slug=kernels.notebook_slug(config, "train"),
         text=notebooks.render("train", PACK=parcel.pack.name, CONFIG="config.yaml", OVERRIDES=[], FOLD=fold),
