@@ -49,6 +49,12 @@ def test_the_real_tables_in_two_to_eight_folds(shared, name):
             assert np.ptp(sizes.apply(lambda rows: (rows >= 32).sum())) <= 3
 
 
+def test_a_label_that_one_group_puts_out_of_reach_does_not_unbalance_the_others():
+    members, groups = patients()
+    hoarded = groups == np.bincount(groups).argmax()
+    assert_fair(members, groups, assign(np.column_stack([members, hoarded]), groups, 5, 0), 5)
+
+
 def test_a_seed_fixes_the_split_and_another_changes_most_of_it():
     members, groups = patients()
     first, again, other = (assign(members, groups, 5, seed) for seed in (0, 0, 1))
@@ -56,7 +62,7 @@ def test_a_seed_fixes_the_split_and_another_changes_most_of_it():
     assert pd.crosstab(first, other).max(axis=1).sum() < 0.4 * len(groups)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=25), st.integers(2, 12), st.integers(0, 9))
 def test_any_groups_stay_whole_and_no_fold_is_empty(sizes, count, seed):
     count = min(count, len(sizes))

@@ -103,6 +103,12 @@ def test_listed_duplicates_join_their_groups_and_are_reported(tmp_path, capsys, 
     assert len(pd.read_csv(Path(result["path"]).with_name("duplicates.csv"))) == 5
 
 
+def test_an_id_written_with_and_without_its_extension_is_one_image(tmp_path):
+    competition, table = prepare(make(tmp_path, {"train.csv": f"{TRAIN} / i00.jpg,p19,a"}, group=None))
+    assert list(competition.ids[:2]) == ["i00", "i00.jpg"]
+    assert table.groups[0] == table.groups[1] and len(set(table.groups)) == 60
+
+
 def test_a_list_of_duplicates_must_exist_and_hold_ids(tmp_path):
     with pytest.raises(InputError, match="no such table"):
         prepare(make(tmp_path, duplicates="copies.csv"))

@@ -198,6 +198,12 @@ def test_extra_data_is_renamed_and_remapped(tmp_path):
     assert (competition.folders[1].root, competition.folders[1].path) == (str(tmp_path / "2019"), "photos")
 
 
+def test_extra_data_without_the_group_draws_a_warning(tmp_path):
+    files = {"train.csv": "id,who,y / a,p,0 / b,q,1", "old.csv": "id,person,y / c,p,1"}
+    (warning,) = load(tmp_path, files, group="who", extra=[{"train": "old.csv"}]).warnings
+    assert 'old.csv has no column "who"' in warning
+
+
 def test_extra_data_may_be_a_folder_for_each_class_and_must_use_known_labels(tmp_path):
     files = {"train.csv": "id,y / a,0 / b,1 / c,2", "old/cbb/1.jpg": b"", "old/cmd/1.jpg": b""}
     with pytest.raises(InputError, match=r'"cmd" is not one of the classes(.|\n)*remap'):

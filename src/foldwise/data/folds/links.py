@@ -40,11 +40,12 @@ def sharing(values: np.ndarray | None) -> np.ndarray:
 
 
 def same_ids(competition: Competition) -> np.ndarray:
-    """Pairs of labelled rows with one id: earlier years' data often holds this year's images too."""
-    if not len(competition.extra):
-        return NO_PAIRS
-    pairs = sharing(stems(competition.ids[: len(competition.train) + len(competition.extra)]))
-    return pairs[pairs[:, 1] >= len(competition.train)]
+    """Pairs of labelled rows that name one image: earlier years' data often holds this year's too."""
+    ids = competition.ids[: len(competition.train) + len(competition.extra)]
+    bare = stems(ids)
+    pairs = sharing(bare)
+    # Within the training table, 7 and 7.jpg are one image, but 7.jpg and 7.png are two.
+    return pairs[(pairs[:, 1] >= len(competition.train)) | (ids == bare)[pairs].any(axis=1)]
 
 
 def listed_duplicates(config: Config, root: str, competition: Competition) -> np.ndarray:

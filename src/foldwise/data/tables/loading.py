@@ -1,5 +1,6 @@
 """Read the tables that the config names, and infer the rest."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,8 @@ def load_competition(config: Config, root: str) -> Competition:
     }
     parts = [train], extras, [test] if test else []
     groups = _groups(wanted.group, [train, *extras], test, config.paths.data / "cache")
-    return joined(task, parts, groups, _inferred(wanted, task, found), _warnings(wanted, train, groups))
+    warnings = list(_warnings(wanted, train, extras, groups))
+    return joined(task, parts, groups, _inferred(wanted, task, found), warnings)
 
 
 def load_test(config: Config, root: str, task: Task) -> Competition:
@@ -137,16 +139,23 @@ def _inferred(wanted: TaskConfig, task: Task, files: dict[str, str | None]) -> d
     return {key: value for key, value in found.items() if value and not getattr(wanted, key)}
 
 
-def _warnings(wanted: TaskConfig, train: Part, groups: np.ndarray | None) -> list[str]:
+def _warnings(
+    wanted: TaskConfig, train: Part, extras: list[Part], groups: np.ndarray | None
+) -> Iterator[str]:
     name, lines = train.folder.table, train.folder.lines
     if "group" not in wanted.model_fields_set and (column := likely_group(train.columns)):
-        return [
+        yield (
             f'{name}: "{column}" looks like a group, which folds must not split. Set task.group={column}, '
             "or task.group=null if it is not one."
-        ]
+        )
     if groups is not None and len(empty := np.sort(lines[groups[: len(lines)] == ""])):
-        return [
+        yield (
             f"{name}: {len(empty):,} of {len(lines):,} images have no {wanted.group} "
             f"(rows {some(empty, 3)}). Each counts as a group of its own, so folds may split its true group."
-        ]
-    return []
+        )
+    for extra in extras:
+        if wanted.group in train.columns and wanted.group not in extra.columns:
+            yield (
+                f'{extra.folder.table} has no column "{wanted.group}", so no row of it is kept out by its '
+                "group. If the column has another name there, give it under `columns` in task.extra."
+            )

@@ -81,7 +81,7 @@ def plain(text: str) -> str:
 
 def stems(ids: Iterable[str]) -> np.ndarray:
     """Ids without their extension, to join tables that differ in writing it."""
-    return np.array([stem(text) for text in ids], object)
+    return np.array([stem(text) if "." in text else text for text in ids], object)
 
 
 def find_ids(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
