@@ -45,9 +45,9 @@ def test_a_laptop_with_no_data_trains_on_kaggle_and_submits(kaggle, config, comp
 
     result = foldwise.kernel(config, fold=0)
     ((first, second),) = printed
-    assert "epoch" in first and "epoch" not in second
+    assert "Device:" in first and "Device:" not in second and "submissions/toy.csv" in second
     assert list(pd.read_csv(RUN / "oof.csv").image_id) == list(folds.image_id[:21])
-    assert not Path("data/shards").exists()
+    assert not list(Path("data").rglob("*.png"))
 
     assert foldwise.submit(config)["cv_score"] == result["score"]
     assert (kaggle.count("DownloadDataFiles"), kaggle.count("DownloadDataFile")) == (0, 1)

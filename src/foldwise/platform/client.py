@@ -163,4 +163,5 @@ class _Impatient(HTTPAdapter):
         self._timeout = timeout
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
-        return super().send(request, *args, **options | {"timeout": self._timeout})
+        options["timeout"] = self._timeout
+        return super().send(request, *args, **options)

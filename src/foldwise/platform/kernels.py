@@ -20,7 +20,7 @@ from foldwise.platform.archive import is_inside
 from foldwise.platform.client import Kaggle, Refused, message, pages
 from foldwise.platform.credentials import redact
 from foldwise.platform.parcel import Parcel
-from foldwise.platform.patience import Hiccup, polls
+from foldwise.platform.patience import Hiccup, RateLimited, polls
 from foldwise.platform.transfer import fetch, open_url
 
 _MACHINES = {"tpu": "TpuV5E8", "gpu": "NvidiaTeslaT4", "cpu": None}
@@ -141,6 +141,13 @@ def _save(kaggle: Kaggle, notebook: Notebook, dataset: str) -> api.ApiSaveKernel
     )
     try:
         return kaggle.tell(kaggle.kernels.save_kernel, request)
+    except Refused as refusal:
+        remedy = (
+            "Check that the competition's rules are accepted, and that your account may use accelerators."
+        )
+        raise FoldwiseError(refusal.problem, remedy) from None
+    except RateLimited:
+        raise
     except Hiccup as hiccup:
         raise FoldwiseError(
             f"{hiccup.problem} The notebook may have started all the same.",

@@ -19,6 +19,11 @@ def competition_mount(slug: str) -> Path | None:
     return next((p for p in (inputs() / "competitions" / slug, inputs() / slug) if p.is_dir()), None)
 
 
+def only_competition() -> Path | None:
+    attached = list(inputs().glob("competitions/*"))
+    return attached[0] if len(attached) == 1 else None
+
+
 def is_rerun() -> bool:
     """Whether this is the scored run, on the hidden test set."""
     return bool(os.environ.get("KAGGLE_IS_COMPETITION_RERUN"))

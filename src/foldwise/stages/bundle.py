@@ -9,7 +9,7 @@ from foldwise.core import console
 from foldwise.core.blend import BlendMember, BlendRecord, record_path
 from foldwise.core.config import Config
 from foldwise.core.config.section import Spec
-from foldwise.core.errors import InputError
+from foldwise.core.errors import InputError, some
 from foldwise.core.predictions import Predictions
 from foldwise.core.runs import PredictionRecord, RunFolder, RunRecord
 from foldwise.platform.archive import is_inside
@@ -17,7 +17,6 @@ from foldwise.platform.luggage import Luggage
 from foldwise.platform.offline.records import BundleRecord, Member
 from foldwise.platform.parcel import Parcel, write_parcel
 from foldwise.scoring.metrics import metric_for
-from foldwise.stages.download import competition_slug
 
 _TEST_PATHS = ("test", "sample_submission", "test_images")
 _TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap"}
@@ -43,7 +42,8 @@ def build_bundle(config: Config) -> Parcel:
     files = luggage.files | {"bundle.json": record.dumps().encode()}
     parcel = write_parcel(config.paths.data / "bundles" / config.name, "bundle", settings, files)
     models = sum(len(member.checkpoints) for member in record.members)
-    console.say(f"The bundle is in {parcel.pack.parent}: {models} checkpoints, {console.size(parcel.size)}.")
+    names = some(member.name for member in record.members)
+    console.say(f"{parcel.pack.parent} holds {models} checkpoints of {names} ({console.size(parcel.size)}).")
     return parcel
 
 
@@ -58,7 +58,7 @@ def _settings(config: Config) -> dict[str, Any]:
             )
     return {
         "name": config.name,
-        "task": task | {"competition": competition_slug(config)},
+        "task": task | {"competition": config.task.competition},
         "model": {"metadata": config.model.metadata},
         "kaggle": {"rerun_hours": config.kaggle.rerun_hours},
     }

@@ -28,7 +28,8 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
     if not (folder / "bundle.json").is_file():
         raise InputError(f"{folder} is not an unpacked bundle.", "notebooks/inference.ipynb unpacks one.")
     record, config = BundleRecord.load(folder / "bundle.json"), load_config(folder / "config.yaml")
-    root, path = locate(config), mounts.working() / "submission.csv"
+    attached = None if config.task.competition else mounts.only_competition()
+    root, path = str(attached or locate(config)), mounts.working() / "submission.csv"
     test = load_test(config, root, record.task)
 
     def write(values: np.ndarray) -> None:

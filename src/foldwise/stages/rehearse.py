@@ -39,7 +39,8 @@ def _run(config: Config, parcel: Parcel, kaggle: Path) -> InferenceRecord:
     root = locate(config)
     competition = load_competition(config, root)
     count = config.kaggle.rehearsal_images or max(100, len(competition.test) * 5 // 4)
-    hidden = kaggle / "input" / "competitions" / competition_slug(config)
+    slug = competition_slug(config) if config.task.competition else "hidden"
+    hidden = kaggle / "input" / "competitions" / slug
     write_hidden_set(config, root, competition, count, hidden)
     (kaggle / "input" / "bundle").symlink_to(parcel.pack.parent.absolute())
 
@@ -83,7 +84,7 @@ def _project(config: Config, bundle: BundleRecord, report: InferenceRecord) -> d
     if not in_time:
         console.warn(f"At this speed the rerun would drop {'; '.join(lost) or 'its last images'}.")
     if report.peak_device_memory is None:
-        console.say("Kaggle's T4 is much faster than a CPU, so take the time as an upper bound.")
+        console.say("The rerun has a T4, which should run the networks faster than this CPU.")
     in_memory = memory <= _HOST_MEMORY and (report.peak_device_memory or 0) <= _GPU_MEMORY
     if not in_memory:
         console.warn(

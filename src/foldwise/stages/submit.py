@@ -10,9 +10,10 @@ from typing import Any
 from foldwise.core import console, ledger
 from foldwise.core.blend import BlendRecord, record_path, submission_path
 from foldwise.core.config import Config
-from foldwise.core.errors import FoldwiseError, InputError
+from foldwise.core.errors import FoldwiseError, InputError, some
 from foldwise.core.files import locked
 from foldwise.core.ledger import Entry
+from foldwise.core.recipe import changed_keys
 from foldwise.core.runs import RunFolder, RunRecord
 from foldwise.data.submission import check_submission
 from foldwise.platform import kernels, leaderboard, notebooks
@@ -36,6 +37,7 @@ def submit(config: Config, message: str | None = None, again: bool = False) -> d
         ensemble(config)
     parcel = _bundle(config) if config.kaggle.code_competition else None
     digest = parcel.key if parcel else _checked_csv(config)
+    _warn_if_outdated(config)
     kaggle = Kaggle(config.kaggle.timeout_seconds)
     # Two commands at once would each find the ledger without the other's entry.
     with locked(config.paths.submissions / ".sending"), explained_refusals(kaggle, slug):
@@ -69,6 +71,13 @@ def _checked_csv(config: Config) -> str:
         root = locate(config)
         check_submission(config, root, load_competition(config, root).task, path)
     return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _warn_if_outdated(config: Config) -> None:
+    """Not an error: the blend may have been made with overrides that this command was not given."""
+    run = RunRecord.find(RunFolder.of(config).record)
+    if changed := run and changed_keys(config, run):
+        console.warn(f"The run {config.name} was trained with another {some(changed)} than this config has.")
 
 
 def _sent_before(config: Config, kaggle: Kaggle, digest: str, again: bool) -> Entry | None:
