@@ -67,14 +67,14 @@ def test_a_large_set_loses_no_pair():
 
 
 def test_a_crowd_of_look_alikes_is_neither_joined_nor_compared_in_full(monkeypatch, capsys):
-    monkeypatch.setattr(duplicates, "_COMPARISONS_A_TABLE", 100_000)
+    monkeypatch.setattr(duplicates, "_CHEAP_COMPARISONS", 0)
     hashes = random_hashes(10_000)
     hashes[["coarse", "fine"]][:9000] = hashes[["coarse", "fine"]][0]
     hashes[5] = hashes[4]
     hashes[9999] = 1, flipped(hashes["coarse"][9500], [3]), hashes["fine"][9500]
     assert duplicate_pairs(hashes, 4).tolist() == [[4, 5], [9500, 9999]]
     assert "9,000 images are blank or look like very many others" in capsys.readouterr().out
-    assert sum(pairs.shape[1] for pairs in duplicates._close_pairs(hashes["coarse"], 4)) < 9000**2 / 20
+    assert sum(len(left) for left, _ in duplicates._close_pairs(hashes["coarse"], 4)) < 9000**2 / 20
 
 
 def test_blank_images_join_only_as_a_few_exact_copies():

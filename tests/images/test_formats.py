@@ -82,9 +82,10 @@ def test_exif_rotation(format, orientation):
     assert error(read(data), upright) == 0
 
 
-def test_scaled_decoding_gives_the_picture_of_full_decoding():
+@pytest.mark.parametrize("size", [100, 154, 200, 700])
+def test_scaled_decoding_gives_the_picture_of_full_decoding(size):
     large = cv2.resize(picture(), (1603, 1201))
-    assert error(read(encoded(large, "JPEG", quality=95), 100), shrink(large, 100)) < 2
+    assert error(read(encoded(large, "JPEG", quality=95), size), shrink(large, size)) < 2
 
 
 @pytest.mark.parametrize("side", [70, 100, 127, 128, 300, 1000])

@@ -115,6 +115,12 @@ def test_a_failing_server_is_not_taken_for_a_missing_file(folder):
             assert not isinstance(caught.value, UnreadableFile)
 
 
+def test_any_fsspec_protocol_works(folder):
+    for url in (f"local://{folder}", f"simplecache::local://{folder}"):
+        assert Root(url).files("images") == {"a b.png": 3, "deep/é#2.png": 5}
+        assert Root(url).read("train.csv") == FILES["train.csv"]
+
+
 def test_an_unknown_protocol_is_a_message():
     with pytest.raises(InputError, match="nonsense"):
         Root("nonsense://bucket").list()

@@ -17,7 +17,8 @@ from foldwise.data.images.problems import nothing_found
 
 _BITS = 64
 _MOST_TABLES = 200
-_COMPARISONS_A_TABLE = 25_000_000
+_NEIGHBOURS = 20
+_CHEAP_COMPARISONS = 1_000_000_000
 # More different pictures than this that all look alike are a kind of picture, such as a CT slice above the
 # head, and not copies of one. Joining them would chain most patients into a single group.
 _MOST_LOOK_ALIKES = 100
@@ -65,12 +66,15 @@ def _families(hashes: np.ndarray, max_distance: int) -> np.ndarray:
     family = np.arange(len(hashes))
     bits = np.column_stack([hashes["coarse"], hashes["fine"]])
     links: list[np.ndarray] = []
-    for pairs in _close_pairs(hashes["coarse"], max_distance):
-        left, right = pairs[:, family[pairs[0]] != family[pairs[1]]]
+    waiting = 0
+    for left, right in _close_pairs(hashes["coarse"], max_distance):
+        apart = family[left] != family[right]
+        left, right = left[apart], right[apart]
         confirmed = _same_detail(bits[left], bits[right], max_distance)
-        links.append(np.stack([left[confirmed], right[confirmed]]))
-        if sum(part.shape[1] for part in links) > len(hashes):
-            family, links = _merged(family, links), []
+        if confirmed.any():
+            links.append(np.stack([left[confirmed], right[confirmed]]))
+        if (waiting := waiting + int(confirmed.sum())) > len(hashes):
+            family, links, waiting = _merged(family, links), [], 0
     return _merged(family, links)
 
 
@@ -89,38 +93,43 @@ def _merged(family: np.ndarray, links: list[np.ndarray]) -> np.ndarray:
     return connected_components(graph, directed=False)[1][family]
 
 
-def _close_pairs(codes: np.ndarray, max_distance: int) -> Iterator[np.ndarray]:
-    """Batches, shaped (2, pairs), of codes within `max_distance` bits. A pair may come more than once.
+def _close_pairs(codes: np.ndarray, max_distance: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Batches of pairs of codes within `max_distance` bits. A pair may come more than once.
 
     Cut into d + k blocks, two codes that differ in d bits agree in at least k whole blocks. So sorting by
     every choice of k blocks brings each such pair into one short run at least once.
     """
     by_code = np.argsort(codes)
-    ascending = codes[by_code]
-    for mask in _masks(len(codes), max_distance):
-        order = by_code[np.argsort(ascending & np.uint64(mask), kind="stable")]
-        ordered = codes[order]
-        starts, budget = np.arange(len(codes)), _COMPARISONS_A_TABLE
-        # Only a huge run of look-alikes exhausts the budget, and its members have met their neighbours.
-        for gap in range(1, len(codes)):
-            starts = starts[: np.searchsorted(starts, len(codes) - gap)]
-            difference = ordered[starts] ^ ordered[starts + gap]
-            if (close := starts[np.bitwise_count(difference) <= max_distance]).size:
-                yield np.stack([order[close], order[close + gap]])
-            starts = starts[difference & np.uint64(mask) == 0]
-            budget -= len(starts)
-            if not len(starts) or budget < 0:
-                break
+    ascending, masks = codes[by_code], _masks(len(codes), max_distance)
+    for mask in masks:
+        order, longest = _sorted_into_runs(ascending, mask)
+        ordered, rows = ascending[order], by_code[order]
+        # A huge run is a crowd of look-alikes. In it, each code meets only those that sort near it.
+        usual = 2 * (len(codes) >> mask.bit_count()) + _NEIGHBOURS
+        reach = max(usual, _CHEAP_COMPARISONS // (len(masks) * len(codes) + 1))
+        for gap in range(1, min(longest, reach)):
+            close = np.flatnonzero(np.bitwise_count(ordered[:-gap] ^ ordered[gap:]) <= max_distance)
+            yield rows[close], rows[close + gap]
+
+
+def _sorted_into_runs(codes: np.ndarray, mask: int) -> tuple[np.ndarray, int]:
+    """A stable order that brings codes with the same masked bits together, and the longest such run."""
+    # Sorting plain numbers that carry their position is several times as fast as argsort.
+    shift = np.uint64(len(codes).bit_length())
+    masked = codes & np.uint64(mask)
+    scrambled = (masked ^ masked >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+    keys = np.sort(scrambled >> shift << shift | np.arange(len(codes), dtype=np.uint64))
+    runs = keys >> shift
+    ends = np.flatnonzero(runs[1:] != runs[:-1]) + 1
+    return (keys - (runs << shift)).view(np.int64), int(np.diff(ends, prepend=0, append=len(runs)).max())
 
 
 def _masks(count: int, max_distance: int) -> list[int]:
-    """Every choice of k blocks, for the k that costs least: a larger one means more sorts and shorter runs."""
-    if max_distance >= _BITS // 2:
-        return [0]
+    """Every choice of k blocks, for the cheapest k: a larger one means more sorts and shorter runs."""
 
     def cost(k: int) -> float:
         run = count / 2 ** (_BITS * k / (max_distance + k))
-        return math.comb(max_distance + k, k) * (8 + run)
+        return math.comb(max_distance + k, k) * (3 + run)
 
     k = min((k for k in range(1, 5) if math.comb(max_distance + k, k) <= _MOST_TABLES), key=cost)
     blocks = [

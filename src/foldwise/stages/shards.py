@@ -21,10 +21,10 @@ from foldwise.data.shards.format import Storage
 from foldwise.data.shards.plan import choose_storage, shards_home, storages
 from foldwise.data.shards.writer import find_index, is_intact, pack, problems_in
 from foldwise.data.storage import Root, close_archives
+from foldwise.device.plan import check_batch
 from foldwise.stages.folds import prepare
 
 _TPU_CORES = 8
-_SKIP = "set task.on_missing=skip to go on without them"
 
 
 def shards(config: Config) -> dict[str, Any]:
@@ -168,7 +168,7 @@ def _refusal(files: ImageFiles, problems: dict[int, str], home: Path) -> InputEr
     listed = list_problems(files, problems, home / "bad_images.csv")
     return InputError(
         f"{len(problems):,} of {len(files):,} images cannot be used:\n{listed}",
-        f"Mend them or run `make download` again, or {_SKIP}.",
+        "Mend them or run `make download` again, or set task.on_missing=skip to go on without them.",
     )
 
 
@@ -178,11 +178,7 @@ def _cores_sharing_a_batch(config: Config) -> int:
     batch, cores = config.train.batch_size, config.device.cores
     if cores == "auto":
         return _TPU_CORES if batch % _TPU_CORES == 0 else 1
-    if spare := batch % cores:
-        nearest = " or ".join(str(size) for size in (batch - spare, batch - spare + cores) if size)
-        raise InputError(
-            f"train.batch_size={batch} cannot be divided among {cores} cores.", f"Use {nearest}."
-        )
+    check_batch(batch, cores)
     return cores
 
 

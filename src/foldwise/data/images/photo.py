@@ -1,6 +1,7 @@
 """Decoding JPEG, PNG and everything else that Pillow opens."""
 
 import io
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ Image.MAX_IMAGE_PIXELS = None
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Remarks on sloppy EXIF, one for each photo.
 
 _JPEG = ("JPEG", "MPO")
+# An eighth of a 4000 px side is 500. Stretching that to 512 saves a third of the time, and does not show.
+_NEAR_ENOUGH = 0.97
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _SCAN, _END = 0xDA, 0xD9
 _BETWEEN_SCANS = {0xC4, 0xCC, _SCAN, 0xDB, 0xDC, 0xDD, 0xFE, *range(0xE0, 0xF0)}
@@ -80,7 +83,7 @@ def _shrunk(image: Image.Image, size: int, windows: Sequence[pixels.Window]) -> 
         return pixels.as_rgb(pixels.shrink(_eight_bit(image, windows), size))
     height, width = pixels.shrunk_shape(image.height, image.width, size)
     # JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work.
-    image.draft(None, (width, height))
+    image.draft(None, (math.ceil(width * _NEAR_ENOUGH), math.ceil(height * _NEAR_ENOUGH)))
     return pixels.as_rgb(pixels.resize(_eight_bit(image, windows), (height, width)))
 
 

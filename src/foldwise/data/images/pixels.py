@@ -23,6 +23,8 @@ def resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
     if image.shape[:2] == shape:
         return image
     height, width = shape
+    if image.shape[0] < height:
+        return cv2.resize(image, (width, height), interpolation=cv2.INTER_CUBIC)
     if image.shape[0] < 2 * height:
         # Averaging by area is four times as fast at a ratio of exactly two, and this step drops no pixel.
         image = cv2.resize(image, (2 * width, 2 * height), interpolation=cv2.INTER_LINEAR)

@@ -38,9 +38,10 @@ class Bucket:
     def _options(self, url: str) -> dict[str, Any]:
         # A remembered listing would hide a change from a notebook that runs twice.
         options: dict[str, Any] = {"use_listings_cache": False}
-        if url.startswith(("gs://", "gcs://")):
+        protocol = url.partition("://")[0].rpartition("::")[2]
+        if protocol in ("gs", "gcs"):
             options["token"] = _google_token()
-        return options
+        return {protocol: options} if "::" in url else options
 
     def kind(self, path: str) -> Literal["file", "folder"] | None:
         try:

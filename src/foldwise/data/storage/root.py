@@ -114,11 +114,12 @@ class Root:
             if not (inner or enter):
                 break
             with _opening:  # Or each of many threads would read a directory of a million entries.
-                if archive not in self._stores and outer.kind(archive) == "file":
-                    self._stores[archive] = _archive(archive, outer.info(archive), os.getpid())
+                if archive not in self._stores and outer.kind(_unchained(archive)) == "file":
+                    version = outer.info(_unchained(archive))
+                    self._stores[archive] = _archive(archive, version, os.getpid())
             if archive in self._stores:
                 return self._stores[archive], inner
-        return outer, location
+        return outer, _unchained(location)
 
     def _outer(self, location: str) -> Store:
         site = "/".join(location.split("/")[:3]) + "/" if "://" in location else ""
@@ -136,7 +137,7 @@ def close_archives() -> None:
 def _archive(location: str, version: FileInfo, process: int) -> Archive:
     """Cached by `version`, so that a replaced file is read anew, and by `process`: forks share offsets."""
     store = _connect(location)
-    return Archive(getattr(store, "open_seekable", store.open)(location), location)
+    return Archive(getattr(store, "open_seekable", store.open)(_unchained(location)), location)
 
 
 def _connect(location: str) -> Store:
@@ -145,6 +146,11 @@ def _connect(location: str) -> Store:
     from foldwise.data.storage.remote import connect
 
     return connect(location)
+
+
+def _unchained(location: str) -> str:
+    """In simplecache::gs://bucket, the first part chooses the file system and is no part of the path."""
+    return re.sub(r"^(\w+::)+(?=\w+://)", "", location)
 
 
 def _tidy(location: str) -> str:
