@@ -19,6 +19,8 @@ class BlendMember(BaseModel):
     name: str
     run: str | None
     """None for a member that was read from files."""
+    key: str | None = None
+    """Of the run's predictions when they were blended."""
     weight: float
     score: float | None
     """Alone, on the blend's rows."""
@@ -36,6 +38,8 @@ class Gain(BaseModel):
 
 class BlendRecord(Record):
     key: str
+    digest: str | None = None
+    """The SHA-256 of the submission as written, which tells if it has been edited since."""
     task: Task
     method: Method
     members: list[BlendMember]
@@ -49,8 +53,8 @@ class BlendRecord(Record):
     rows: int = 0
     groups: int = 0
     """How many independent units the bootstrap drew from; equal to `rows` where nothing is grouped."""
-    correlations: list[list[float]] = []
-    caveats: list[str] = []
+    correlations: tuple[tuple[float, ...], ...] = ()
+    caveats: tuple[str, ...] = ()
     """Whatever makes the score less than a clean estimate over all folds. Shown wherever the score is."""
 
 

@@ -27,10 +27,14 @@ def is_order_only(task: Task) -> bool:
     return task.metric.name == "auc"
 
 
+def submits_ranks(task: Task, method: Method, members: int) -> bool:
+    return is_order_only(task) and method != "mean" and members > 1
+
+
 def on_common_scale(task: Task, method: Method, values: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
     """The members as `method` averages them: as ranks, or as they are."""
-    ranked = method == "rank" or (method == "greedy" and is_order_only(task))
-    return [ranks(member) for member in values] if ranked and len(values) > 1 else values
+    ranked = submits_ranks(task, method, len(values)) or (method == "rank" and len(values) > 1)
+    return [ranks(member) for member in values] if ranked else values
 
 
 def weighted_mean(weights: np.ndarray, values: Sequence[np.ndarray]) -> np.ndarray:

@@ -32,21 +32,17 @@ class UserMetric:
         A trait that neither `args` nor an attribute states is found by trying the function.
         """
         args = {name: value for name, value in task.metric.args.items() if name not in _TRAITS}
-        is_factory = _required_besides(named, args) < 2
+        is_factory = not _takes_rows(named, args)
         made = plugins.call(named, KEY, **args) if is_factory else named
         higher, decisions = (task.metric.args.get(trait, getattr(made, trait, None)) for trait in _TRAITS)
         metric = cls(task, made if is_factory else partial(made, **args), bool(decisions))
-        try:
-            good, bad = metric._trial()
-        except InputError:
-            if decisions is not None:
-                raise
+        if decisions is None and not metric._takes_probabilities():
             metric = replace(metric, needs_decisions=True)
-            good, bad = metric._trial()
+        good, bad = metric._trial()
         if higher is None and not (good > bad or good < bad):
             raise InputError(
                 f"{KEY}: {task.metric.name} scores right answers {good} and wrong ones {bad}.",
-                f"Set {KEY}.args.higher_is_better, and needs_decisions=true if it takes labels.",
+                f"Check the function, or set {KEY}.args.higher_is_better.",
             )
         return replace(metric, higher_is_better=bool(good > bad if higher is None else higher))
 
@@ -81,10 +77,17 @@ class UserMetric:
             return rows.argmax(axis=1) if decided else rows
         return rows[:, 0] if rows.shape[1] == 1 else rows
 
+    def _takes_probabilities(self) -> bool:
+        try:
+            good, bad = self._trial()
+        except InputError:
+            return False
+        return good > bad or good < bad
+
     def _trial(self) -> tuple[float, float]:
         """The scores of nearly right predictions and of the same predictions on the wrong rows."""
         labels = made_up_rows(self.task)
-        close = 0.9 * labels + 0.1 / max(labels.shape[1], 2)
+        close = 0.9 * labels.astype(np.float64) + 0.1 / max(labels.shape[1], 2)
         answers = decide(self.task, close) if self.needs_decisions else close
         return self.formula(labels, answers)(None), self.formula(labels, np.roll(answers, 1, axis=0))(None)
 
@@ -97,7 +100,12 @@ def made_up_rows(task: Task) -> np.ndarray:
     return np.tile(np.eye(max(outputs, 2), outputs, dtype=np.float32), (2, 1))
 
 
-def _required_besides(function: plugins.Factory, args: dict[str, Any]) -> int:
+def _takes_rows(function: plugins.Factory, args: dict[str, Any]) -> bool:
+    """Whether `args` leaves room for labels and predictions, and a call without them would fail."""
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    parameters = inspect.signature(function).parameters.values()
-    return sum(p.kind in positional and p.default is p.empty and p.name not in args for p in parameters)
+    left = [
+        p
+        for p in inspect.signature(function).parameters.values()
+        if p.kind in positional and p.name not in args
+    ]
+    return len(left) >= 2 and left[0].default is left[0].empty
