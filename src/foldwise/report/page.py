@@ -1,0 +1,153 @@
+"""Put the page together: one HTML file with no script, and nothing to fetch."""
+
+import html
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from foldwise.core import console
+from foldwise.core.blend import BlendRecord
+from foldwise.core.config import Config
+from foldwise.core.ledger import Entry
+from foldwise.core.predictions import Predictions
+from foldwise.core.runs import Epoch
+from foldwise.report import charts, photos, quality
+from foldwise.report.charts import Chart
+from foldwise.report.runs import Run, differences
+from foldwise.scoring import summary
+from foldwise.scoring.blending import submits_ranks
+from foldwise.scoring.members import Truth
+from foldwise.scoring.metrics import Metric
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The run or blend whose predictions the page looks into."""
+
+    title: str
+    record: BlendRecord
+    oof: Predictions
+
+
+@dataclass(frozen=True)
+class Findings:
+    config: Config
+    metric: Metric
+    truth: Truth
+    runs: list[Run]
+    left_out: list[str]
+    blend: BlendRecord | None
+    subject: Subject | None
+    ledger: list[Entry]
+    read_image: photos.ReadImage
+
+
+class Page(dict[str, Any]):
+    """The verb's result. As the last value of a notebook cell it shows the page itself."""
+
+    def __init__(self, text: str, **fields: Any) -> None:
+        super().__init__(fields)
+        self._text = text
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's style and the notebook's apart.
+        style = "width:100%;height:85vh;min-height:600px;border:0"
+        return f'<iframe title="foldwise report" style="{style}" srcdoc="{html.escape(self._text)}"></iframe>'
+
+
+def render(found: Findings) -> str:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {
+        "score": summary.number,
+        "span": summary.span,
+        "duration": _duration,
+        "colour": charts.colour,
+    }
+    blend, task = found.blend, found.metric.task
+    return pages.get_template("page.html").render(
+        **vars(found),
+        task=task,
+        summary=summary,
+        differences=differences(found.runs),
+        place=_scale(found.runs),
+        leaderboard=_leaderboard(found.ledger),
+        curves=_curves(found.runs, found.metric.name),
+        balance=quality.fold_balance(task, found.truth),
+        augmented=photos.augmented(found.config, found.truth, found.read_image),
+        correlations=quality.correlations(blend) if blend else None,
+        **(_mistakes(found, found.subject) if found.subject else {}),
+    )
+
+
+def _mistakes(found: Findings, subject: Subject) -> dict[str, Any]:
+    task, record = found.metric.task, subject.record
+    truth = found.truth.where(found.truth.covered_by(subject.oof))
+    values, thresholds = subject.oof.take(truth.ids).values, record.thresholds
+    ranked = submits_ranks(task, record.method, len(record.members))
+    if ranked:
+        # Half of all ranks are above 0.5, so call as many rows positive as truly are.
+        thresholds = [np.quantile(v, 1 - y.mean()) for v, y in zip(values.T, truth.labels.T, strict=True)]
+    rows = photos.wrong_rows(task, truth.labels, values, thresholds)
+    return {
+        "ranked": ranked,
+        "diagnostics": quality.diagnostics(task, truth.labels, values, thresholds),
+        "wrong": photos.most_wrong(task, truth, values, rows, found.read_image),
+        "wrong_count": len(rows),
+    }
+
+
+def _curves(runs: list[Run], metric: str) -> list[Chart]:
+    drawn = []
+    for title, field in (
+        ("Training loss", "loss"),
+        (f"Validation {metric}", "score"),
+        ("Learning rate", "lr"),
+    ):
+        series = [
+            (run.name, [line for fit in run.fits if (line := _line(fit.history, field))])
+            for run in runs[: charts.MOST_SERIES]
+        ]
+        if any(lines for _, lines in series):
+            drawn.append(charts.curves(title, series))
+    return drawn
+
+
+def _line(history: list[Epoch], field: str) -> charts.Line | None:
+    values = np.array([getattr(epoch, field) for epoch in history], np.float64)
+    known = np.isfinite(values)
+    return (np.flatnonzero(known) + 1, values[known]) if known.any() else None
+
+
+def _leaderboard(ledger: list[Entry]) -> Chart | None:
+    scores = np.array([(entry.cv_score, entry.public_score) for entry in ledger], np.float64).reshape(-1, 2)
+    both = np.isfinite(scores).all(axis=1)
+    if not both.any():
+        return None
+    across, up = scores[both].T
+    title = "Submissions, by number"
+    if both.sum() > 2 and across.std() and up.std():
+        title += f" (correlation {np.corrcoef(across, up)[0, 1]:.2f})"
+    return charts.agreement(
+        title, "cross-validation", "public leaderboard", (across, up), np.flatnonzero(both) + 1
+    )
+
+
+def _scale(runs: list[Run]) -> Callable[[float], float]:
+    """From a score to a percentage across the axis that all runs' intervals share."""
+    scored = [run.alone for run in runs if run.alone and run.alone.score is not None]
+    marks = [mark for record in scored for mark in (record.score or 0.0, *(record.interval or ()))] or [0.0]
+    low, width = min(marks), max(marks) - min(marks)
+    return lambda score: round(100 * (score - low) / width, 1) if width else 50.0
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f}s" if seconds < 10 else console.duration(seconds)

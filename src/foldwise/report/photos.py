@@ -1,0 +1,106 @@
+"""The most confidently wrong photos, and what augmentation makes of a few others."""
+
+import base64
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import cv2
+import numpy as np
+
+from foldwise.core.config import Config
+from foldwise.core.errors import some
+from foldwise.core.task import Task
+from foldwise.data.augment import samples
+from foldwise.data.images import shrink
+from foldwise.scoring.decisions import Thresholds, decide
+from foldwise.scoring.members import Truth
+
+ReadImage = Callable[[str], np.ndarray | None]
+"""A training image by its id; None if it is missing or unreadable."""
+
+_SIDE = 176
+_WRONG, _ORIGINALS, _DRAWS = 16, 4, 7
+_MOST_TRIED = 2000
+
+
+@dataclass(frozen=True)
+class Photo:
+    source: str
+    """A data URL; empty when the image is not at hand."""
+    id: str
+    true: str = ""
+    predicted: str = ""
+
+
+def wrong_rows(
+    task: Task, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None
+) -> np.ndarray:
+    """The rows that were got wrong, surest first."""
+    if task.kind == "regression":
+        error = (np.abs(values - labels) / np.maximum(labels.std(axis=0), 1e-9)).max(axis=1)
+    else:
+        mistaken = decide(task, values, thresholds) != np.rint(labels)
+        counted = mistaken & (labels < 0.5) if task.kind == "multiclass" else mistaken
+        error = (np.abs(values - labels) * counted).max(axis=1)
+    return np.argsort(-error, kind="stable")[: np.count_nonzero(error)]
+
+
+def most_wrong(
+    task: Task, truth: Truth, values: np.ndarray, rows: np.ndarray, read: ReadImage
+) -> list[Photo]:
+    """The first of `rows` that have an image. With no images at all, their ids are still worth listing."""
+    sources = {row: _data_url(image) for row, image in islice(_readable(truth, rows, read), _WRONG)}
+    return [
+        Photo(source, truth.ids[row], *_captions(task, truth.labels[row], values[row]))
+        for row, source in (sources or dict.fromkeys(rows[:_WRONG], "")).items()
+    ]
+
+
+def augmented(config: Config, truth: Truth, read: ReadImage) -> list[list[Photo]]:
+    """A few images, each followed by draws of the training augmentation."""
+    rows = np.random.default_rng(0).permutation(len(truth.ids))
+    found = list(islice(_readable(truth, rows, read), _ORIGINALS))
+    held = _Held([image for _, image in found])
+    draws = samples(held, config, np.arange(len(found)).repeat(_DRAWS))
+    return [
+        [Photo(_data_url(one), truth.ids[row]) for one in (image, *draws[k * _DRAWS : (k + 1) * _DRAWS])]
+        for k, (row, image) in enumerate(found)
+    ]
+
+
+@dataclass(frozen=True)
+class _Held:
+    """Images in memory, standing in for shards."""
+
+    images: list[np.ndarray]
+
+    @property
+    def usable(self) -> np.ndarray:
+        return np.ones(len(self.images), bool)
+
+    def image(self, row: int) -> np.ndarray:
+        return self.images[row]
+
+
+def _readable(truth: Truth, rows: np.ndarray, read: ReadImage) -> Iterator[tuple[int, np.ndarray]]:
+    return ((row, image) for row in rows[:_MOST_TRIED] if (image := read(truth.ids[row])) is not None)
+
+
+def _captions(task: Task, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
+    if task.kind == "multiclass":
+        return task.outputs[labels.argmax()], f"{task.outputs[values.argmax()]} ({values.max():.0%})"
+    if task.kind == "binary":
+        classes = task.classes or ("0", "1")
+        return classes[round(labels[0])], f"{values[0]:.3f}"
+    if task.kind == "multilabel":
+        worst = np.abs(values - labels).argmax()
+        true = some((name for name, label in zip(task.outputs, labels, strict=True) if label >= 0.5), 4)
+        return true or "none", f"{task.outputs[worst]} at {values[worst]:.0%}"
+    return some((f"{label:.4g}" for label in labels), 4), some((f"{value:.3g}" for value in values), 4)
+
+
+def _data_url(image: np.ndarray) -> str:
+    small = cv2.cvtColor(shrink(np.ascontiguousarray(image[..., :3]), _SIDE), cv2.COLOR_RGB2BGR)
+    _, encoded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 82])
+    return f"data:image/jpeg;base64,{base64.b64encode(encoded.tobytes()).decode()}"
