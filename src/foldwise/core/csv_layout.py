@@ -36,7 +36,8 @@ def find_layout(head: str, expect: Sequence[str]) -> tuple[str, Row] | None:
 
 def _rows(head: str, separator: str) -> list[Row]:
     reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
-    rows, line = [], 0
+    rows: list[Row] = []
+    line = 0
     try:
         for cells in itertools.takewhile(lambda _: len(rows) < _ROWS_LOOKED_AT, reader):
             if any(stripped := [cell.strip() for cell in cells]):
