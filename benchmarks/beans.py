@@ -1,6 +1,7 @@
 """One fold on the CPU, from a cold start to a checkpoint and a score. foldwise's time includes packing."""
 
 import importlib.util
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
@@ -59,7 +60,8 @@ def measure(bench: Bench) -> list[Result]:
 def _first_fold(config: Config) -> plain_loop.Fold:
     """foldwise's own split, so that everyone is scored on the same photos."""
     root = Path(str(config.task.root))
-    folds = pd.read_csv(foldwise.folds(config)["path"], usecols=["image_id", "fold"])
+    with redirect_stdout(None):
+        folds = pd.read_csv(foldwise.folds(config)["path"], usecols=["image_id", "fold"])
     table = pd.read_csv(root / "train.csv").merge(folds)
     table["label"] = table["label"].factorize(sort=True)[0]
     train, valid = (

@@ -77,9 +77,7 @@ def test_a_required_size_follows_the_config():
     "transform",
     [
         sure("GaussNoise"),
-        sure(
-            "OneOf", transforms=[sure("GaussNoise"), sure("SomeOf", transforms=["GaussNoise", "RandomGamma"])]
-        ),
+        sure("OneOf", transforms=[sure("GaussNoise"), sure("SomeOf", transforms=[sure("RandomGamma")])]),
         {"name": "mine.py:noise", "args": {"amount": 9}},
         sure("OneOf", transforms=[{"name": "mine.py:noise", "args": {"amount": 9}}]),
         "mine.py:composed",

@@ -102,6 +102,12 @@ def test_workers_and_buffers_serve_every_epoch():
         assert len(list(feed.evaluate(ROWS))) == 6
 
 
+def test_a_temporary_file_serves_where_there_is_no_memfd(monkeypatch, expected):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with opened() as feed:
+        assert np.array_equal(kept(feed.train(ROWS, KEY)), expected)
+
+
 def test_more_tickets_than_the_pipes_hold_do_not_deadlock(feed, expected):
     buffer = feed._take(1)
     feed._pool.submit([Ticket(buffer.offset, 1, 0, 0, False)] * 8000)

@@ -4,6 +4,7 @@ import math
 import mmap
 import os
 import tempfile
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +41,7 @@ class Buffer:
 
 def nameless_file() -> int:
     """Memory that does not count against /dev/shm, and is freed however its last user ends."""
-    if hasattr(os, "memfd_create"):
+    with suppress(AttributeError, OSError):  # Not Linux, or a sandbox that forbids it.
         return os.memfd_create("foldwise-batches")
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
