@@ -159,16 +159,13 @@ def test_under_a_deadline_views_go_then_members(
     assert (result["predicted"], len(table)) == (predicted, 160)
 
 
-def failing_at(size):
-    def fail(predictor, _):
-        if predictor.image_size in size:
-            raise RuntimeError("CUDA out of memory")
-
-    return fail
+def fail_in_small(predictor, _):
+    if predictor.image_size == 24:
+        raise RuntimeError("CUDA out of memory")
 
 
 def test_a_failure_stops_the_visible_run_after_the_fallback_is_written(infer, monkeypatch, tmp_path):
-    patch_predict(monkeypatch, failing_at({24}))
+    patch_predict(monkeypatch, fail_in_small)
     with pytest.raises(RuntimeError, match="out of memory"):
         infer()
     fallback = pd.read_csv(tmp_path / "no-kaggle/working/submission.csv", index_col=0)
@@ -177,17 +174,23 @@ def test_a_failure_stops_the_visible_run_after_the_fallback_is_written(infer, mo
 
 def test_the_rerun_outlives_a_failing_member(infer, monkeypatch):
     monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", "1")
-    patch_predict(monkeypatch, failing_at({24}))
+    patch_predict(monkeypatch, fail_in_small)
     result, table = infer()
     assert result["dropped"] == ["the member small"]
     np.testing.assert_allclose(table, pd.read_csv("data/runs/toy/test.csv", index_col=0), atol=1e-5)
 
 
-def test_the_rerun_ends_normally_when_every_member_fails(infer, monkeypatch):
+def test_the_rerun_keeps_what_it_has_when_every_member_fails(infer, kaggle, monkeypatch):
+    def fail_on_the_short_chunk(_, passes):
+        if passes < 32:
+            raise RuntimeError("CUDA out of memory")
+
     monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", "1")
-    patch_predict(monkeypatch, failing_at({24, 32}))
+    patch_predict(monkeypatch, fail_on_the_short_chunk)
+    enlarge(kaggle, 35)
     result, table = infer()
-    assert (result["predicted"], len(table)) == (0, 11)
+    assert "out of memory" in result["failure"]
+    assert len(table) == 35 and len(table.drop_duplicates()) > 11
 
 
 def test_a_rehearsal_predicts_unseen_ids_and_projects(blend, kaggle):

@@ -39,12 +39,14 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
     console.say(f"Wrote a fallback for {len(test.ids):,} images to {path}.")
     try:
         report = _predict(record, folder, test, write, started, config.kaggle.rerun_hours)
-    except Exception:
+    except Exception as error:
         # Kaggle scores nothing after an exception. Before the rerun, though, one stops a wasted submission.
         if not mounts.is_rerun():
             raise
-        console.warn(f"Inference failed, so the fallback stands.\n{traceback.format_exc()}")
-        return {"submission": str(path), "images": len(test.ids), "predicted": 0}
+        console.warn(
+            f"Inference failed. The rows that it did not reach keep the fallback.\n{traceback.format_exc()}"
+        )
+        return {"submission": str(path), "failure": repr(error)}
     report.save(path.with_name("inference.json"))
     console.say(f"Wrote {path}: {report.predicted:,} images in {console.duration(report.seconds)}.")
     return {"submission": str(path)} | report.model_dump()
@@ -64,9 +66,11 @@ def _predict(
     inference = Inference(record, folder, test)
     console.say(f"Predicting on {inference.device.label}.")
     setup_seconds = monotonic() - started
-    inference.run(deadline=started + USABLE_SHARE * 3600 * hours)
+    try:
+        inference.run(deadline=started + USABLE_SHARE * 3600 * hours)
+    finally:  # The rows that were reached before a failure are better than the fallback.
+        write(inference.blend())
     _report_unreadable(list(inference.unreadable.values()), len(test.ids))
-    write(inference.blend())
     return InferenceRecord(
         device=inference.device.label,
         images=len(test.ids),

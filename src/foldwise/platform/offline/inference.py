@@ -8,7 +8,6 @@ import torch
 
 from foldwise.core import console
 from foldwise.core.config.training import DeviceConfig
-from foldwise.core.errors import FoldwiseError
 from foldwise.data.batch import Window
 from foldwise.data.competition import Competition
 from foldwise.device import open_device
@@ -91,7 +90,7 @@ class Inference:
         for name, effort in list(self._plan.items()):
             try:
                 self._predict_member(name, effort, chunk)
-            except (RuntimeError, MemoryError, FoldwiseError) as error:
+            except Exception as error:
                 # Before the rerun a failure is free, and should stop the submission.
                 if not is_rerun() or len(self._plan) == 1:
                     raise
