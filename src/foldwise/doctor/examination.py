@@ -1,0 +1,120 @@
+"""The checks that need a child, in an order in which each makes the next one safe."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from foldwise.core.config import Config
+from foldwise.core.errors import FoldwiseError
+from foldwise.data.competition import Competition
+from foldwise.data.folds import FoldTable
+from foldwise.device import hardware
+from foldwise.device.plan import Plan, check_batch, choose
+from foldwise.doctor import resource_checks as resources
+from foldwise.doctor.feed_checks import check_feed, check_transforms
+from foldwise.doctor.finding import Finding
+from foldwise.doctor.measurements import FeedSpeed, Steps, Survey
+from foldwise.doctor.resource_checks import Workload
+from foldwise.doctor.sample import Sample
+from foldwise.doctor.setup_checks import check_cores
+from foldwise.doctor.step_checks import check_steps
+from foldwise.doctor.variant import variant
+from foldwise.engine.crew import Crew
+
+_STAND_IN_BATCH = 2
+
+
+class Examination(ExitStack):
+    """`feed`, `steps` and `seconds` hold what could be measured on the way."""
+
+    def __init__(self, config: Config, competition: Competition, folds: FoldTable, log: Path) -> None:
+        super().__init__()
+        self._config, self._competition, self._folds, self._log = config, competition, folds, log
+        self._has_device = True
+        self.feed: FeedSpeed | None = None
+        self.steps: Steps | None = None
+        self.seconds: float | None = None
+
+    def findings(self, sample: Sample | None) -> Iterator[Finding]:
+        yield self._start()
+        survey: Survey = self._call("survey", self._config, self._competition)
+        shard_bytes = sample.shard_bytes if sample else 0
+        yield from resources.check_disk(self._work, survey, 0 if sample and sample.is_whole else shard_bytes)
+        forecast = resources.check_memory(self._work, survey, shard_bytes)
+        if forecast.level == "fail":
+            yield replace(forecast, message=f"{forecast.message} No step was tried.")
+            return
+        if sample:
+            yield from self._take_steps(sample)
+            yield from self._time_feed(sample)
+        yield resources.check_memory(self._work, survey, shard_bytes, self.feed, self.steps)
+        if self.feed and self.steps:
+            self.seconds = resources.projected_seconds(self._work, self._competition, self.feed, self.steps)
+            yield resources.check_time(self._work, self.seconds)
+
+    def _start(self) -> Finding:
+        """Start the device or, failing that, the nearest thing to it that the CPU offers."""
+        try:
+            plan = choose(self._config.device)
+            self._hire(plan)
+            started = self._call("start_device")
+            if plan.mode == "data":
+                plan = replace(plan, cores=started)
+                check_batch(self._config.train.batch_size, started)
+        except FoldwiseError as error:
+            failure = Finding.of("cores", error)
+            self.close()
+            self._has_device, plan = False, _wanted(self._config)
+            self._work = Workload(self._config, plan, self._folds)
+            self._hire(stand_in := _stand_in(plan))
+            aside = (
+                f"The step is tried on {stand_in.label}, with a batch of {_STAND_IN_BATCH}, and not timed."
+            )
+            return replace(failure, message=f"{failure.message} {aside}")
+        self._work = Workload(self._config, plan, self._folds)
+        return check_cores(plan, self._work.fits)
+
+    def _take_steps(self, sample: Sample) -> list[Finding]:
+        config = self._config
+        if not self._has_device:
+            config = variant(config, train={"batch_size": _STAND_IN_BATCH})
+        try:
+            steps = self._call("take_steps", config, self._competition, sample.shards, sample.rows)
+        except FoldwiseError as error:
+            return [Finding.of("step", error)]
+        self.steps = steps if self._has_device else None
+        return check_steps(steps)
+
+    def _time_feed(self, sample: Sample) -> list[Finding]:
+        # One loader with every process's workers: they would share the same CPUs.
+        config = variant(self._config, loader={"workers": self._work.workers})
+        try:
+            feed = self._call("time_feed", config, sample.shards, sample.rows, self._work.plan.kind != "cpu")
+        except FoldwiseError as error:
+            return [Finding.of("feed", error)]
+        if not feed.workers:  # Each process would then be its own loader.
+            feed = replace(feed, images_per_second=feed.images_per_second * self._work.processes)
+        self.feed, appetite = feed, self._work.appetite(self.steps) if self.steps else None
+        return [check_feed(feed, appetite, sample.shards.storage), check_transforms(feed)]
+
+    def _hire(self, plan: Plan) -> None:
+        self._crew = self.enter_context(Crew(plan, self._config.device, self._log))
+
+    def _call(self, function: str, *arguments: Any) -> Any:
+        return self._crew.call(f"foldwise.doctor.trial:{function}", *arguments)
+
+
+def _wanted(config: Config) -> Plan:
+    """The plan that the config hopes for, on a machine that cannot give it."""
+    kind, cores = config.device.kind, config.device.cores
+    if kind == "auto":
+        kind = "tpu" if hardware.tpu_chips() else "cuda" if hardware.gpus() else "cpu"
+    usual = 8 if kind in ("tpu", "xla-cpu") else 1
+    return Plan(kind, usual if cores == "auto" else cores, "auto", "", config.device.mode)
+
+
+def _stand_in(wanted: Plan) -> Plan:
+    has_xla = hardware.version("torch_xla") and not hardware.xla_mismatch()
+    return Plan("xla-cpu" if wanted.is_xla and has_xla else "cpu", 1, "auto", "a stand-in")

@@ -1,0 +1,1 @@
+"""Will it fit? The training step, compiled by the real TPU compiler on a machine that has no TPU."""

@@ -1,0 +1,73 @@
+"""From a config to the compiler's answer, in words."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from foldwise.core import console
+from foldwise.core.config import Config
+from foldwise.data.competition import Competition
+from foldwise.device.plan import check_batch, choose
+from foldwise.doctor.finding import Finding
+from foldwise.doctor.target.compiler import GIB, Estimate, Tpu, estimate
+from foldwise.engine.crew import Crew
+
+_TIGHT = 0.9
+"""Above this share of a chip, the batches in flight and the validation step may not find room."""
+_IN_PIECES = Finding(
+    "target-graph",
+    "warn",
+    "The step goes through the host, which cuts it into several graphs. The estimate is of the last one.",
+    "Run the doctor with device.kind=xla-cpu, a small batch and no target: it names the place.",
+)
+
+
+def check_target(
+    config: Config, competition: Competition, tpu: Tpu, log: Path
+) -> tuple[list[Finding], dict[str, Any]]:
+    chips = 1 if config.device.mode == "folds" else tpu.chips
+    check_batch(config.train.batch_size, chips)
+    plan = choose(config.device.model_copy(update={"kind": "xla-cpu", "cores": chips, "mode": "data"}))
+    console.say("Tracing the training step.")
+    with Crew(plan, config.device, log) as crew:
+        hlo, donated, is_whole = crew.call("foldwise.doctor.target.export:export_step", config, competition)
+    answer, cached = estimate(hlo, donated, tpu, chips, config.paths.data / "cache" / "tpu-estimates")
+    findings = [judge_memory(config, answer, tpu, chips), *([describe_work(answer)] if answer.fits else [])]
+    if not is_whole:
+        findings.append(_IN_PIECES)
+    about = {"name": tpu.name, "chips": chips, "memory_limit_bytes": tpu.memory_bytes, "cached": cached}
+    return findings, about | answer.model_dump()
+
+
+def judge_memory(config: Config, answer: Estimate, tpu: Tpu, chips: int) -> Finding:
+    train, share = config.train, answer.memory_bytes / tpu.memory_bytes
+    step = f"a batch of {train.batch_size} at {train.image_size} px ({train.batch_size // chips} a chip)"
+    used = f"an estimated {answer.memory_bytes / GIB:.2f} of {tpu.memory_bytes / GIB:.2f} GiB a chip"
+    if not answer.fits:
+        message = f"On a {tpu.name}, {step} does not fit: it needs {used}."
+        return Finding("target-memory", "fail", message, _smaller(config, share, chips))
+    if share > _TIGHT:
+        message = f"On a {tpu.name}, {step} barely fits: {used}, without the batches in flight."
+        return Finding("target-memory", "warn", message, _smaller(config, share, chips))
+    return Finding("target-memory", "ok", f"On a {tpu.name}, {step} fits: {used}.")
+
+
+def describe_work(answer: Estimate) -> Finding:
+    between = ", ".join(f"{count} {name}" for name, count in sorted((answer.collectives or {}).items()))
+    message = (
+        f"A step is an estimated {(answer.flops or 0) / 1e9:,.1f} GFLOPs a chip. Collectives: "
+        f"{between or 'none'}. It took {console.duration(answer.compile_seconds)} to compile here."
+    )
+    return Finding("target-work", "ok", message)
+
+
+def _smaller(config: Config, share: float, chips: int) -> str:
+    train, others = config.train, "lower train.image_size or take a smaller model"
+    each = train.batch_size // chips
+    if each == 1:
+        return f"The batch cannot be smaller: {others}."
+    # A step that is refused has already been squeezed, so its need falls more slowly than its batch.
+    parts = 2 ** max(math.ceil(math.log2(share / _TIGHT)), 1)
+    batch = max(each // parts, 1) * chips
+    accumulate = round(train.accumulate * train.batch_size / batch)
+    return f"Try train.batch_size={batch} train.accumulate={accumulate}, or {others}."
