@@ -92,7 +92,7 @@ def _roc(task: Task, labels: np.ndarray, values: np.ndarray) -> Chart:
             kept = np.unique(np.linspace(0, len(up) - 1, 400).astype(int))
             found.append((auc(across, up), name, (across[kept], up[kept])))
     weakest = sorted(found, key=lambda curve: curve[0])[: charts.MOST_SERIES]
-    chart = charts.roc([(f"{name} {area:.3f}", line) for area, name, line in weakest])
+    chart = charts.roc([(f"{name}: AUC {area:.3f}", line) for area, name, line in weakest])
     chart.title += f", the {len(weakest)} weakest of {len(found):,}" if len(found) > len(weakest) else ""
     return chart
 
