@@ -11,7 +11,7 @@ task:
   kind: multiclass
   metric: accuracy
 model: {name: test_resnet, pretrained: false}
-train: {epochs: 8, batch_size: 64, image_size: 32, lr: 5.0e-3, label_smoothing: 0.1}
+train: {epochs: 6, batch_size: 64, image_size: 32, lr: 5.0e-3, label_smoothing: 0.1}
 augment:
   transforms:
     - {name: RandomResizedCrop, args: {scale: [0.8, 1.0]}}

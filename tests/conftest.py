@@ -17,3 +17,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip(f"needs the real competition data in {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def toy_root(tmp_path_factory):
+    """The toy competition. Tests that change its files write their own."""
+    from toy import write_competition
+
+    return write_competition(tmp_path_factory.mktemp("toy"))

@@ -120,8 +120,14 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _stage(verb: str, config: ConfigSource, overrides: tuple[str, ...], **options: Any) -> dict[str, Any]:
     from foldwise.core.config import load_config
+    from foldwise.device.plan import is_follower
 
     checked = load_config(config, overrides)
+    if is_follower():  # Under torchrun every rank trains, and the first does the talking and the rest.
+        console.relay_to(lambda line: None)
+        if verb not in ("train", "predict", "ensemble", "run"):
+            return {}
+        verb = "train"
     try:
         return getattr(importlib.import_module(f"foldwise.stages.{verb}"), verb)(checked, **options)
     except OutOfTime as stop:

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import foldwise
+from foldwise.core import console
 from foldwise.core.errors import suggest
 
 _VERBS = (
@@ -39,7 +40,7 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. Run the same command to go on.", file=sys.stderr)
         return 130
-    if arguments.json:
+    if arguments.json and not console.is_relayed():
         print(json.dumps(_without_nan(result), default=str))
     return int("stopped" in result or any(found["level"] == "fail" for found in result.get("findings", ())))
 

@@ -4,6 +4,10 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 _PLAIN_PROGRESS_SECONDS = 30.0
 _relay: Callable[[str], None] | None = None
@@ -13,6 +17,10 @@ def relay_to(send: Callable[[str], None]) -> None:
     """Hand every line to `send`. A child process uses this, so that only its parent prints."""
     global _relay
     _relay = send
+
+
+def is_relayed() -> bool:
+    return _relay is not None
 
 
 def say(message: str) -> None:
@@ -38,15 +46,19 @@ def is_terminal() -> bool:
     return _relay is None and sys.stdout.isatty()
 
 
+def progress_bars(unit: str = "images") -> "Progress":
+    from rich import progress as bars
+
+    count = bars.DownloadColumn() if unit == "bytes" else bars.MofNCompleteColumn()
+    name = bars.TextColumn("{task.description}", markup=False)
+    return bars.Progress(name, bars.BarColumn(), count, bars.TimeRemainingColumn(), transient=True)
+
+
 @contextmanager
 def progress(title: str, total: int, *, unit: str = "images") -> Iterator[Callable[[int], None]]:
     """Yield a function that takes how much more is done. `unit="bytes"` shows sizes."""
     if is_terminal():
-        from rich import progress as bars
-
-        count = bars.DownloadColumn() if unit == "bytes" else bars.MofNCompleteColumn()
-        name = bars.TextColumn("{task.description}", markup=False)
-        with bars.Progress(name, bars.BarColumn(), count, bars.TimeRemainingColumn(), transient=True) as bar:
+        with progress_bars(unit) as bar:
             task = bar.add_task(title, total=total)
             yield lambda amount: bar.advance(task, amount)
         return

@@ -9,7 +9,13 @@ from foldwise.core.config import Config
 from foldwise.core.records import key_of
 from foldwise.core.runs import RunRecord
 
-_SHAPES_WEIGHTS: dict[str, Any] = {"model": True, "train": True, "augment": True, "shards": {"size"}}
+_SHAPES_WEIGHTS: dict[str, Any] = {
+    "task": {"images": {"windows"}},
+    "shards": {"size"},
+    "augment": True,
+    "model": True,
+    "train": True,
+}
 _CHOOSES_WHAT_AND_WHEN = {"train": {"seeds", "refit", "hours", "checkpoint_minutes", "resume_from"}}
 
 

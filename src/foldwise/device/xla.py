@@ -54,7 +54,7 @@ class XlaDevice(Device):
         if not torch_xla._XLAC._get_xla_sharding_spec(tensor).startswith("{devices"):
             return self.peers.share(tensor.cpu().numpy())
         # Reading a sharded tensor whole would compile a gather, on every call.
-        shards = spmd.wrap_as_sharded_tensor(tensor).local_shards
+        shards = spmd.XLAShardedTensor(tensor).local_shards
         return np.concatenate(
             [shard.data.numpy() for shard in sorted(shards, key=lambda s: s.indices[0].start)]
         )
@@ -79,6 +79,9 @@ class XlaDevice(Device):
         transfers, _, _ = metrics.metric_data("TransferFromDeviceTime") or (0, 0, ())
         fallbacks = (name for name in metrics.executed_fallback_ops() if metrics.counter_value(name))
         return Counters(compiles, nanoseconds / 1e9, transfers, tuple(sorted(fallbacks)))
+
+    def fallback_calls(self) -> dict[str, int]:
+        return {name: metrics.counter_value(name) or 0 for name in metrics.executed_fallback_ops()}
 
     def reset_counters(self) -> None:
         metrics.clear_all()

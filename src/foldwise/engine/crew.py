@@ -24,7 +24,7 @@ _SAVE_SECONDS = 30.0
 
 
 class Crew:
-    """A team trains one model: one child, or one for each GPU. With device.mode=folds, each core is a team."""
+    """A team trains one model: one child, or one a GPU. With device.mode=folds, each core is a team."""
 
     def __init__(self, plan: Plan, limits: DeviceConfig, log: Path, *, tasks: int = 1) -> None:
         self._plan, self._limits, self._log = plan, limits, log
@@ -66,7 +66,7 @@ class Crew:
                 self._display.clear()
         if failures := [outcome for outcome in outcomes.values() if isinstance(outcome, FoldwiseError)]:
             raise _summary(failures, len(outcomes) - len(failures))
-        if len(outcomes) < len(calls):
+        if self._stopping:
             raise OutOfTime("Stopped as asked. Everything is saved.")
         return [outcomes[number] for number in range(len(calls))]
 

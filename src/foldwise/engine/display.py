@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Hashable
-
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from typing import Any
 
 from foldwise.core import console
 from foldwise.engine.pulse import Beat
@@ -13,8 +12,8 @@ _PLAIN_SECONDS = 120.0
 
 class Display:
     def __init__(self) -> None:
-        self._bars: Progress | None = None
-        self._tasks: dict[Hashable, tuple[str, TaskID]] = {}
+        self._bars: Any = None
+        self._tasks: dict[Hashable, tuple[str, int]] = {}
         self._said_at = time.monotonic()
 
     def say(self, line: str) -> None:
@@ -31,10 +30,7 @@ class Display:
 
     def _draw(self, who: Hashable, beat: Beat) -> None:
         if self._bars is None:
-            title = TextColumn("{task.description}", markup=False)
-            self._bars = Progress(
-                title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), transient=True
-            )
+            self._bars = console.progress_bars()
             self._bars.start()
         if who not in self._tasks:
             self._tasks[who] = ("", self._bars.add_task(""))

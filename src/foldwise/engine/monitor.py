@@ -46,7 +46,7 @@ class Monitor:
             self._warn("fallback", f"XLA ran {some(fallbacks)} on the host, which stalls every core.")
         elif counters.transfers - self._transfers >= steps > 0:
             self._warn("transfer", "every step reads from the device, as .item() does, and waits for it.")
-        if counters.compiles > _EXPECTED_COMPILES:
+        elif counters.compiles > _EXPECTED_COMPILES:
             self._warn("compile", f"XLA has compiled {counters.compiles} times: the step keeps changing.")
 
     def settle(self) -> None:
@@ -72,8 +72,12 @@ def waiting_share(epoch: Epoch) -> float:
 def epoch_line(epoch: Epoch, epochs: int, metric: str) -> str:
     training = max(epoch.data_seconds + epoch.step_seconds, 1e-9)
     left = (training + epoch.valid_seconds) * (epochs - epoch.epoch - 1)
-    score = "" if epoch.score is None else f"  {metric} {epoch.score:.4f}"
-    return (
-        f"epoch {epoch.epoch + 1}/{epochs}  loss {epoch.loss:.4f}{score}  {epoch.images / training:,.0f} images/s"
-        f"  {waiting_share(epoch):.0%} waiting for data  {console.duration(left)} left"
-    )
+    parts = [
+        f"epoch {epoch.epoch + 1}/{epochs}",
+        f"loss {epoch.loss:.4f}",
+        *([] if epoch.score is None else [f"{metric} {epoch.score:.4f}"]),
+        f"{epoch.images / training:,.0f} images/s",
+        f"{waiting_share(epoch):.0%} waiting for data",
+        f"{console.duration(left)} left",
+    ]
+    return "  ".join(parts)

@@ -1,7 +1,7 @@
 """Predict the out-of-fold and test rows with TTA, and average the run's models."""
 
 import math
-from dataclasses import replace
+import time
 from pathlib import Path
 from typing import Any
 
@@ -10,31 +10,60 @@ import pandas as pd
 
 from foldwise.core import console
 from foldwise.core.config import Config, load_config
+from foldwise.core.errors import InputError, some
 from foldwise.core.files import locked
 from foldwise.core.predictions import Predictions
 from foldwise.core.records import key_of
 from foldwise.core.runs import Fit, PredictionRecord, RunFolder, RunRecord
 from foldwise.core.task import Task
 from foldwise.data.competition import Competition
-from foldwise.device.plan import check_batch, choose
+from foldwise.device.plan import check_batch, choose, launched_ranks
 from foldwise.engine import budget
 from foldwise.engine.crew import Crew
 from foldwise.engine.job import Job
 from foldwise.modeling.tta import view_names
 from foldwise.scoring.metrics import metric_for
+from foldwise.stages.folds import prepare
 from foldwise.stages.shards import ensure_shards
 from foldwise.stages.train import Trained, ensure_trained, saying_how_to_go_on
 
 
 def predict(config: Config, fold: int | None = None) -> dict[str, Any]:
-    trained, run = ensure_trained(config, fold), RunFolder.of(config)
+    return _predict_with(config, ensure_trained(config, fold))
+
+
+def predict_run(config: Config, name: str) -> dict[str, Any]:
+    """Predict with what another run has finished, by its own config, on this config's data and device."""
+    run = RunFolder.of(config, name)
+    record, results = RunRecord.load(run.record), run.results()
+    if all(result.fit.fold is None for result in results):
+        raise InputError(f'The run "{name}" has no finished fold.', "Train it, or leave it out.")
+    theirs = load_config(record.config)
+    here = {"task": theirs.task.model_copy(update={"root": config.task.root}), "name": name}
+    theirs = theirs.model_copy(update=here | {"paths": config.paths, "device": config.device})
+    competition, folds = prepare(theirs)
+    for result in results:
+        valid = competition.ids[folds.split(result.fit.fold).valid]
+        if len(valid) and set(valid) != set(Predictions.load(run.fit(result.fit).oof, record.task).ids):
+            raise InputError(
+                f'The run "{name}" was trained on other tables or folds than those here.',
+                "Run `make predict` with its own config first.",
+            )
+    return _predict_with(theirs, Trained(competition, folds, record, results, time.time()))
+
+
+def _predict_with(config: Config, trained: Trained) -> dict[str, Any]:
+    run = RunFolder.of(config)
     fits, key = [result.fit for result in trained.results], key_of(trained.record.key, config.predict)
     if pending := [fit for fit in fits if not run.fit(fit).tta(key, "test").is_file()]:
-        _predict(config, trained, pending, key)
+        _predict_fits(config, trained, pending, key)
     with locked(run.path):
         record = PredictionRecord.find(run.predictions)
         if not (
-            record and (record.key, record.fits) == (key, fits) and run.oof.is_file() and run.test.is_file()
+            record
+            and (record.key, set(record.fits)) == (key, set(fits))
+            and run.oof.is_file()
+            and run.test.is_file()
         ):
             record = _average(config, trained, key)
     _say_what_tta_did(record, trained.competition.task.metric.name)
@@ -42,33 +71,17 @@ def predict(config: Config, fold: int | None = None) -> dict[str, Any]:
     return {"oof": str(run.oof), "test": str(run.test), **scores}
 
 
-def predict_run(config: Config, name: str) -> dict[str, Any]:
-    """Predict with another run, by the config that trained it, on this config's data and device."""
-    theirs = load_config(RunRecord.load(RunFolder.of(config, name).record).config)
-    task = theirs.task.model_copy(update={"root": config.task.root})
-    return predict(
-        theirs.model_copy(update={"name": name, "task": task, "paths": config.paths, "device": config.device})
-    )
-
-
-def _predict(config: Config, trained: Trained, fits: list[Fit], key: str) -> None:
+def _predict_fits(config: Config, trained: Trained, fits: list[Fit], key: str) -> None:
     plan = choose(config.device)
+    if launched_ranks() > 1:  # The other ranks left when the training ended.
+        plan = plan.one_core()
     if plan.mode == "data":
         check_batch(config.train.batch_size, plan.cores)
     shards = ensure_shards(config, trained.competition)
-    views = len(view_names(config.predict))
-    console.say(
-        f"Predicting with {len(fits)} model{'s' * (len(fits) > 1)} and {views} view{'s' * (views > 1)} on {plan.label}."
-    )
-    job = Job(
-        config,
-        trained.competition,
-        trained.folds,
-        shards,
-        deadline=budget.deadline(config, plan, trained.started),
-    )
-    with Crew(plan, config.device, job.run.log, tasks=len(fits)) as crew, saying_how_to_go_on():
-        job = replace(job, feeds=crew.processes)
+    console.say(f"Predicting on {plan.label}. Views: {some(view_names(config.predict), 8)}.")
+    deadline = budget.deadline(config, plan, trained.started)
+    with Crew(plan, config.device, RunFolder.of(config).log, tasks=len(fits)) as crew, saying_how_to_go_on():
+        job = Job(config, trained.competition, trained.folds, shards, {}, deadline, crew.processes)
         crew.map("foldwise.engine.inference:predict_fit", [(job, fit, key) for fit in fits])
 
 

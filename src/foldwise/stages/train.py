@@ -18,6 +18,7 @@ from foldwise.device.plan import Plan, check_batch, choose, launched_ranks
 from foldwise.engine import budget
 from foldwise.engine.crew import Crew
 from foldwise.engine.job import Job
+from foldwise.scoring.metrics import metric_for
 from foldwise.stages._lineage import parent_keys, sources_for
 from foldwise.stages._runs import claim_run
 from foldwise.stages.folds import prepare
@@ -60,6 +61,7 @@ def train(config: Config, fold: int | None = None) -> dict[str, Any]:
 def ensure_trained(config: Config, fold: int | None) -> Trained:
     started = time.time()
     competition, folds = prepare(config)
+    metric_for(competition.task)
     record = claim_run(config, competition, folds, parent_keys(config))
     run, fits = RunFolder.of(config), _wanted_fits(config, folds, fold)
     results = {result.fit: result for result in run.results()}

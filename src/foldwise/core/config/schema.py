@@ -14,12 +14,16 @@ from foldwise.core.config.training import DeviceConfig, ModelConfig, PredictConf
 
 
 class PathsConfig(Section):
-    data: Path = Path("data")
-    submissions: Path = Path("submissions")
+    data: Path = Field(Path("data"), description="Downloads, folds, shards, runs and reports.")
+    submissions: Path = Field(Path("submissions"), description="Submission files and their ledger.")
 
 
 class Config(Section):
-    name: str = Field("run", pattern=r"^\w[\w .+=@,()-]*$")
+    name: str = Field(
+        "run",
+        pattern=r"^\w[\w .+=@,()-]*$",
+        description="Names the run's folder and its submission. In a file, the default is the file's stem.",
+    )
     task: TaskConfig = TaskConfig()
     folds: FoldsConfig = FoldsConfig()
     shards: ShardsConfig = ShardsConfig()

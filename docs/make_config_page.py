@@ -1,0 +1,62 @@
+"""Write docs/config.md from the config models: `python docs/make_config_page.py`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from foldwise.core.config import Config
+from foldwise.core.config.mistakes import sections_in
+from foldwise.core.config.section import Spec
+
+INTRODUCTION = """\
+# Config keys
+
+<!-- Written by docs/make_config_page.py, from the models in src/foldwise/core/config/. -->
+
+A config is a YAML file. `extends:` names one other file, relative to this one, or a shipped config such as
+`cassava`. Sections are merged key by key, and lists are replaced. Overrides come last:
+
+```sh
+make train CONFIG=mine.yaml SET="name=wider train.epochs=3 model.args.drop_path_rate=0.1"
+```
+
+```python
+foldwise.train("mine.yaml", "name=wider", "train.epochs=3", fold=0)
+```
+
+Relative paths start at the working directory, and those under `task` at `task.root`. An unknown key is an
+error. A list of one item may be written without brackets, and `{name, args}` as the name alone.
+"""
+
+
+def page() -> str:
+    tables: dict[str, list[str]] = {}
+    for key, default, description in _keys(Config, ""):
+        heading = key.partition(".")[0] if "." in key else "The run"
+        tables.setdefault(heading, []).append(f"| `{key}` | {default} | {description} |\n")
+    header = "| key | default | meaning |\n|---|---|---|\n"
+    return INTRODUCTION + "".join(f"\n## {name}\n\n{header}{''.join(rows)}" for name, rows in tables.items())
+
+
+def _keys(model: type[BaseModel], prefix: str) -> Iterator[tuple[str, str, str]]:
+    for name, field in model.model_fields.items():
+        inner = [section for section in sections_in(field.annotation) if section is not Spec]
+        if field.description or not inner:
+            default = (
+                "required" if field.is_required() else _shown(field.get_default(call_default_factory=True))
+            )
+            yield prefix + name, default, (field.description or "").replace("|", "\\|")
+        for section in inner:
+            yield from _keys(section, f"{prefix}{name}{'' if field.annotation is section else '[]'}.")
+
+
+def _shown(default: object) -> str:
+    value = to_jsonable_python(default.name if isinstance(default, Spec) else default)
+    return "" if value in (None, [], {}) else "`{}`".format(json.dumps(value).replace('"', ""))
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("config.md").write_text(page(), encoding="utf-8")

@@ -1,0 +1,79 @@
+import pytest
+
+from foldwise.core.config import load_config
+from foldwise.core.config.training import DeviceConfig
+from foldwise.core.errors import InputError
+from foldwise.device import hardware
+from foldwise.device.plan import Plan, check_batch, choose, environment
+from foldwise.engine import budget
+
+needs_xla = pytest.mark.skipif(not hardware.version("torch_xla"), reason="needs torch_xla")
+
+
+@pytest.fixture
+def plug_in(tmp_path, monkeypatch):
+    """Lay out PCI slots as Linux shows them. The machine starts with none, and no GPU."""
+    monkeypatch.setattr(hardware, "_PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(hardware, "gpus", lambda: 0)
+
+    def plug_in(*models):
+        for slot, model in enumerate(models):
+            (tmp_path / str(slot)).mkdir()
+            (tmp_path / str(slot) / "vendor").write_text("0x1ae0\n")
+            (tmp_path / str(slot) / "device").write_text(f"{model}\n")
+
+    return plug_in
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"kind": "tpu"}, "has no TPU"),
+        ({"kind": "cuda"}, "has no usable GPU"),
+        ({"cores": 8}, "device.cores is 8, but the device .CPU. has 1"),
+        ({"kind": "cpu", "cores": 4096}, "device.cores is 4096"),
+        ({"precision": "fp16"}, "fp16 needs CUDA"),
+    ],
+)
+def test_what_is_asked_for_and_absent_is_an_error(plug_in, asked, message):
+    with pytest.raises(InputError, match=message):
+        choose(DeviceConfig(**asked))
+
+
+@needs_xla
+def test_auto_takes_every_tpu_chip_and_no_network_card(plug_in):
+    assert choose(DeviceConfig()).reason == "found no TPU and no GPU"
+    plug_in(*["0x0063"] * 8, "0x0042")
+    plan = choose(DeviceConfig())
+    assert (plan.kind, plan.cores, plan.reason) == ("tpu", 8, "found 8 TPU chips")
+
+
+def test_a_tpu_without_torch_xla_is_no_reason_to_use_the_cpu(plug_in, monkeypatch):
+    plug_in("0x0063")
+    monkeypatch.setattr(hardware, "version", lambda package: None)
+    with pytest.raises(InputError, match="torch_xla is not installed"):
+        choose(DeviceConfig())
+
+
+@pytest.mark.parametrize(("batch", "offer"), [(30, "Use 24 or 32."), (4, "Use 8.")])
+def test_an_uneven_batch_is_offered_the_nearest_sizes(batch, offer):
+    with pytest.raises(InputError) as caught:
+        check_batch(batch, 8)
+    assert caught.value.remedy == offer
+
+
+def test_children_start_without_stale_variables(monkeypatch):
+    stale = {"TPU_PROCESS_ADDRESSES": "local", "CLOUD_TPU_TASK_ID": "0", "XLA_USE_BF16": "1"}
+    for name, value in stale.items():
+        monkeypatch.setenv(name, value)
+    plan = Plan("tpu", 8, "auto", "")
+    assert not stale.keys() & environment(plan).keys()
+    assert environment(plan.one_core(), core=5)["TPU_VISIBLE_CHIPS"] == "5"
+
+
+def test_the_budget_is_nine_hours_on_a_kaggle_tpu_and_keeps_a_reserve(monkeypatch):
+    plan = Plan("tpu", 8, "auto", "")
+    assert budget.limit_seconds(load_config({}), plan) is None
+    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
+    assert budget.limit_seconds(load_config({}), plan) == 9 * 3600
+    assert budget.deadline(load_config({}, ["train.hours=3"]), plan, 100) == 100 + 3 * 3600 - 900

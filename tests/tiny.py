@@ -1,0 +1,77 @@
+"""Networks that cost next to nothing to train or compile, and faults to plant in them."""
+
+import os
+import signal
+import time
+
+import torch
+from torch import nn
+
+
+class Tiny(nn.Module):
+    def __init__(self, num_classes, dropout=0.0, batchnorm=True, **_):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, 8, 3, stride=2, bias=False),
+            nn.BatchNorm2d(8) if batchnorm else nn.Identity(),
+            nn.SiLU(),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Dropout(dropout),
+            nn.Linear(8, num_classes) if num_classes else nn.Identity(),
+        )
+
+    def forward(self, images):
+        return self.layers(images)
+
+
+class Faulty(Tiny):
+    """With FAULT=kind@n in the environment, its n-th training step goes wrong."""
+
+    steps = 0
+
+    def forward(self, images):
+        logits = super().forward(images)
+        kind, _, at = os.environ.get("FAULT", "none@0").partition("@")
+        self.steps += self.training
+        return _strike(kind, logits) if self.training and self.steps == int(at) else logits
+
+
+def _strike(kind, logits):
+    if kind == "kill":
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif kind == "kill-in-write":
+        torch.save = _die_while_writing
+    elif kind in ("SIGTERM", "SIGINT", "SIGKILL"):
+        os.kill(os.getppid(), signal.Signals[kind])
+        time.sleep(2)
+    elif kind == "hang":
+        time.sleep(600)
+    elif kind == "raise":
+        raise RuntimeError("planted")
+    return logits * float("nan") if kind == "nan" else logits
+
+
+def _die_while_writing(_, file):
+    file.write(b"half a checkpoint")
+    file.flush()
+    os.kill(os.getppid(), signal.SIGKILL)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Slow(Tiny):
+    """Does one of the things that stall XLA."""
+
+    def __init__(self, num_classes, habit):
+        super().__init__(num_classes)
+        self.habit, self.calls = habit, 0
+
+    def forward(self, images):
+        self.calls += self.training
+        if self.habit == "fallback":
+            images = images - images.median()
+        elif self.habit == "transfer":
+            images.sum().item()
+        elif self.training:
+            images = images[..., self.calls :]
+        return super().forward(images)

@@ -1,0 +1,153 @@
+"""Every training option, on eight real XLA devices."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import xla_probes  # noqa: F401  It registers tiny_timm.
+from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here
+
+from foldwise.core.config.training import DeviceConfig
+from foldwise.core.errors import OutOfTime
+from foldwise.core.records import key_of
+from foldwise.core.runs import RunRecord
+from foldwise.device.plan import choose
+from foldwise.engine.crew import Crew
+from foldwise.engine.inference import predict_fit
+from foldwise.engine.pulse import Pulse
+from foldwise.engine.workshop import Workshop
+from foldwise.stages.predict import predict
+
+XLA = "device={kind: xla-cpu, cores: 8, precision: fp32}"
+BINARY = "task={target: red, kind: binary, metric: auc, sample_submission: sample_red.csv}"
+OPTIONS = {
+    "plain": [],
+    "smoothing and class weights": ["train={label_smoothing: 0.1, class_weights: {red: 3}}"],
+    "focal": ["train.loss=focal"],
+    "bi-tempered": ["train.loss=bi_tempered"],
+    "balanced sampling": [BINARY, "train={balanced_sampling: true, class_weights: balanced}"],
+    "mixup and cutmix": ["train={mixup: 0.4, cutmix: 1, mix_probability: 0.8}"],
+    "ema": ["train.ema=0.9"],
+    "accumulation and clipping": ["train={accumulate: 2, clip_norm: 0.1}"],
+    "plateau and early stopping": ["train={schedule: plateau, plateau_patience: 0, early_stopping: 2}"],
+    "head rate": ["train.head_lr=0.1"],
+    "frozen batchnorm": ["train.freeze_batchnorm=true"],
+    "metadata": ["model.metadata=age", "train.lr=0.003"],
+    "fine label": [BINARY, "train.fine_label=label"],
+    "regression": [BINARY, "task={kind: regression, metric: rmse}", "train.loss=huber"],
+    "host transform": ["augment.transforms=[GaussianBlur]"],
+    "earlier run": ["train={init_from: teacher, image_size: 24}"],
+    "pseudo-labels": ["train.pseudo_labels.teachers=teacher"],
+}
+
+
+@pytest.fixture(scope="module")
+def crew(tmp_path_factory, real_xla):
+    device = DeviceConfig(kind="xla-cpu", cores=8, precision="fp32")
+    with Crew(choose(device), device, tmp_path_factory.mktemp("xla") / "train.log") as crew:
+        yield crew
+
+
+@pytest.fixture(scope="module")
+def configure(toy_root, tmp_path_factory):
+    work = tmp_path_factory.mktemp("work")
+    root = shutil.copytree(toy_root, work / "root")
+    train, test = pd.read_csv(root / "train.csv"), pd.read_csv(root / "solution.csv")[["image_id"]]
+    train.assign(red=(train.label == "red") * 1, age=train.index.where(train.index % 4 > 0)).to_csv(
+        root / "train.csv", index=False
+    )
+    test.assign(age=3).to_csv(root / "test.csv", index=False)
+    test.assign(red=0.5).to_csv(root / "sample_red.csv", index=False)
+
+    def configure(name, *overrides):
+        return tiny_config(root, work, f"name={name}", "model.name=tiny_timm", "train.epochs=3", *overrides)
+
+    _teach(configure("teacher", "folds.count=2"))
+    return configure
+
+
+def _teach(config):
+    """Leave what `predict` would, without a child, where tiny_timm is unknown."""
+    job, _ = train_here(config)
+    with Workshop(choose(config.device), Pulse()) as shop:
+        predict_fit(shop, job, FOLD_0, key_of(RunRecord.load(job.run.record).key, config.predict))
+    predict(config, fold=0)
+
+
+def train_on(crew, config):
+    job = job_for(config)
+    return job, *crew.call("xla_probes:train", job, FOLD_0)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_an_option_compiles_a_fixed_number_of_times_and_agrees_with_eager(crew, configure, name):
+    job, result, _ = train_on(crew, configure(name, XLA, *OPTIONS[name]))
+    second_graph = job.config.train.accumulate > 1
+    assert result.compiles <= 2 + second_graph  # Over nine steps and three validations.
+    assert result.fallbacks == []
+    eager, _ = train_here(configure(f"{name} eager", *OPTIONS[name]))
+    np.testing.assert_allclose(oof_of(job).values, oof_of(eager).values, atol=5e-3)
+
+
+@pytest.mark.parametrize("name", ["sgd", "lamb", "lion", "rmsproptf"])
+def test_a_traced_optimizer_stops_compiling(crew, configure, name):
+    optimizer = f"train={{optimizer: {name}, lr: 0.002}}"
+    job, result, _ = train_on(crew, configure(name, XLA, optimizer))
+    eager, _ = train_here(configure(f"{name} eager", optimizer))
+    np.testing.assert_allclose(oof_of(job).values, oof_of(eager).values, atol=5e-3)
+    _, longer, _ = train_on(crew, configure(f"{name} longer", XLA, optimizer, "train.epochs=8"))
+    assert result.compiles <= 4 and longer.compiles == 0 and result.fallbacks == []
+
+
+def test_replaying_equals_tracing_with_every_random_option_on(crew, configure):
+    colour = "augment.transforms=[HueSaturationValue, RandomBrightnessContrast, CoarseDropout]"
+    everything = (
+        XLA,
+        colour,
+        "model={dropout: 0.3, dropout_samples: 3}",
+        "train={mixup: 1, cutmix: 1, ema: 0.9}",
+    )
+    replayed, *_ = train_on(crew, configure("replayed", *everything))
+    traced, result, _ = train_on(crew, configure("traced", *everything, "device.replay=false"))
+    assert result.compiles <= 2 and result.fallbacks == []
+    np.testing.assert_allclose(oof_of(replayed).values, oof_of(traced).values, atol=1e-5)
+
+
+def test_more_steps_add_no_compile_and_no_transfer(crew, configure):
+    _, _, short = train_on(crew, configure("short", XLA, "folds.count=2"))
+    _, _, long = train_on(crew, configure("long", XLA, "folds.count=9", "train.lr=0.01"))
+    assert long.compiles == 0  # It reuses the step that the first compiled.
+    assert long.transfers <= short.transfers  # With five steps an epoch for three, and fewer to validate.
+
+
+def test_each_core_holds_only_its_own_rows(crew):
+    rows = np.arange(32, dtype=np.uint8).reshape(16, 2)
+    shares = crew.call("xla_probes:shares", rows)
+    assert [shares[f"CPU:{core}"].tolist() for core in range(8)] == rows.reshape(8, 2, 2).tolist()
+
+
+@pytest.mark.parametrize(
+    ("habit", "warning"),
+    [
+        ("fallback", "XLA ran aten::median on the host"),
+        ("transfer", "every step reads"),
+        ("shapes", "has compiled"),
+    ],
+)
+def test_training_warns_once_of_a_slow_habit(crew, configure, capsys, habit, warning):
+    train_on(crew, configure(habit, XLA, f"model={{name: 'tiny:Slow', args: {{habit: {habit}}}}}"))
+    said = capsys.readouterr().out
+    assert said.count(warning) == said.count("Warning") == 1
+
+
+def test_a_sound_run_gets_no_warning_and_resumes_from_the_cpu(crew, configure, capsys):
+    pulse = Pulse(lambda beat: setattr(pulse, "asked_to_stop", beat.phase == "predicting"))
+    with pytest.raises(OutOfTime):
+        train_here(configure("moved", "train.ema=0.9"), pulse=pulse)
+    moved, result, _ = train_on(crew, configure("moved", XLA, "train.ema=0.9"))
+    said = capsys.readouterr().out
+    assert "Resuming in fold 0 at epoch 1, step 3" in said and "Warning" not in said
+    assert result.compiles <= 2
+    stayed, _ = train_here(configure("stayed", "train.ema=0.9"))
+    np.testing.assert_allclose(oof_of(moved).values, oof_of(stayed).values, atol=5e-3)

@@ -1,0 +1,30 @@
+"""What the XLA tests run inside their child process."""
+
+from dataclasses import replace
+
+from timm.models import register_model
+from tiny import Tiny
+
+from foldwise.engine.loop import train_fit
+from foldwise.engine.workshop import Workshop
+
+
+@register_model
+def tiny_timm(pretrained=False, **arguments):
+    """Known to timm, so that its step is replayed as any timm model's is."""
+    return Tiny(**arguments)
+
+
+def train(shop, job, fit):
+    """Each job gets its own loader, on the one device that a process can open."""
+    with Workshop(shop.plan, shop.pulse) as fresh:
+        fresh.device = shop.device
+        fresh.device.plan = replace(shop.device.plan, replay=job.config.device.replay)
+        return train_fit(fresh, job, fit), shop.device.counters()
+
+
+def shares(shop, array):
+    import torch_xla.distributed.spmd as spmd
+
+    shards = spmd.XLAShardedTensor(shop.device.put_rows(array)).local_shards
+    return {shard.shard_device: shard.data.numpy() for shard in shards}
