@@ -12,7 +12,7 @@ task:
       atypical melanocytic proliferation: unknown
   extra:
     # ISIC 2019, in the 2020 table's columns, as in the Kaggle dataset cdeotte/jpeg-isic2019-512x512.
-    - root: data/raw/isic2019
+    - root: ../isic2019 # beside the competition's folder
       train: train.csv
       train_images: train
       remap: {diagnosis: {MEL: melanoma, NV: nevus}, patient_id: {"-1": ""}}

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
 from timm.models import register_model
 from tiny import Tiny
 
 from foldwise.engine.loop import train_fit
+from foldwise.engine.pulse import Pulse
 from foldwise.engine.workshop import Workshop
 
 
@@ -21,6 +23,15 @@ def train(shop, job, fit):
         fresh.device = shop.device
         fresh.device.plan = replace(shop.device.plan, replay=job.config.device.replay)
         return train_fit(fresh, job, fit), shop.device.counters()
+
+
+def phases_of_a_compile(shop):
+    beats = []
+    with Workshop(shop.plan, Pulse(beats.append)) as watched:
+        watched.report_compiles(shop.device, every=0.001)
+        step = shop.device.compile(lambda inputs: inputs["x"].sort().values.cumsum(0), list, pure=False)
+        step({"x": shop.device.put(np.ones(977, np.float32))})
+    return {beat.phase for beat in beats if beat.patience == "compile"}
 
 
 def shares(shop, array):

@@ -81,7 +81,7 @@ def test_the_cassava_winners_parts_and_their_blend(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["melanoma-diagnosis", "melanoma-triple"])
 def test_the_melanoma_recipes(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
-    write_melanoma(tmp_path / "melanoma", tmp_path / "data/raw/isic2019")
+    write_melanoma(tmp_path / "melanoma", tmp_path / "isic2019")
     assert pd.read_csv(run_small(name, tmp_path / "melanoma")["submission"]).target.nunique() == 3
 
 

@@ -206,7 +206,7 @@ def test_a_rehearsal_predicts_unseen_ids_and_projects(blend, kaggle):
 @pytest.mark.parametrize("namespace", [True, False])
 def test_a_rehearsal_has_no_network_no_key_and_no_torch_xla(kaggle, tmp_path, monkeypatch, namespace):
     if not namespace:
-        monkeypatch.setattr("foldwise.platform.offline.isolation._can_unshare", lambda: False)
+        monkeypatch.setattr("foldwise.core.host.without_network", tuple)
     reach = f"import urllib.request as r; r.urlopen('{kaggle.url}/storage/all.zip')"
     for script in (reach, "import os; os.environ['KAGGLE_KEY']", "import torch_xla"):
         assert run_offline(script, tmp_path) == 1

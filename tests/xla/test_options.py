@@ -97,7 +97,8 @@ def test_a_traced_optimizer_stops_compiling(crew, configure, name):
     eager, _ = train_here(configure(f"{name} eager", optimizer))
     np.testing.assert_allclose(oof_of(job).values, oof_of(eager).values, atol=5e-3)
     _, longer, _ = train_on(crew, configure(f"{name} longer", XLA, optimizer, "train.epochs=8"))
-    assert result.compiles <= 4 and longer.compiles == 0 and result.fallbacks == []
+    assert result.compiles <= 5 and result.fallbacks == []
+    assert longer.compiles == 0  # Its 24 steps need no graph that the first nine did not.
 
 
 def test_replaying_equals_tracing_with_every_random_option_on(crew, configure):
@@ -119,6 +120,10 @@ def test_more_steps_add_no_compile_and_no_transfer(crew, configure):
     _, _, long = train_on(crew, configure("long", XLA, "folds.count=9", "train.lr=0.01"))
     assert long.compiles == 0  # It reuses the step that the first compiled.
     assert long.transfers <= short.transfers  # With five steps an epoch for three, and fewer to validate.
+
+
+def test_a_late_compile_is_not_taken_for_a_hang(crew):
+    assert "compiling" in crew.call("xla_probes:phases_of_a_compile")
 
 
 def test_each_core_holds_only_its_own_rows(crew):

@@ -28,6 +28,7 @@ def eight(toy_root, tmp_path_factory, real_xla):
     return config, json.loads(done.stdout), done.stderr
 
 
+@pytest.mark.filterwarnings("ignore:The y_prob values do not sum to one")  # They are float32.
 def test_every_row_is_scored_once_as_scikit_learn_would(eight, toy_root):
     _, result, _ = eight
     labels = pd.read_csv(toy_root / "train.csv", index_col="image_id").label

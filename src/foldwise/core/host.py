@@ -2,6 +2,8 @@
 
 import math
 import os
+import shutil
+import subprocess
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -24,6 +26,15 @@ def memory_bytes() -> int:
 
 def on_kaggle() -> bool:
     return "KAGGLE_KERNEL_RUN_TYPE" in os.environ
+
+
+def without_network() -> tuple[str, ...]:
+    """What to put before a command so that it has no network. Empty where the system does not allow that."""
+    prefix = ("unshare", "--net", "--map-root-user")
+    allowed = (
+        shutil.which("unshare") and not subprocess.run([*prefix, "true"], capture_output=True).returncode
+    )
+    return prefix if allowed else ()
 
 
 def _numbers(name: str) -> list[int]:

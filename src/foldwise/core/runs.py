@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from foldwise.core.config import Config
 from foldwise.core.config.training import PredictConfig
-from foldwise.core.records import Record
+from foldwise.core.records import Record, key_of
 from foldwise.core.task import Task
 
 
@@ -83,6 +83,11 @@ class PredictionRecord(Record):
     """Over all out-of-fold rows, with TTA."""
     score_without_tta: float | None
     epoch_choice: Literal["last", "ema", "best"]
+
+    @property
+    def identity(self) -> str:
+        """Changes with the run, with its TTA and with the fits that are averaged."""
+        return key_of(self.key, sorted(fit.name for fit in self.fits))
 
 
 @dataclass(frozen=True)

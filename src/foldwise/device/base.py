@@ -104,6 +104,14 @@ class Device(ABC):
     def counters(self) -> Counters | None:
         return None
 
+    def fallback_calls(self) -> dict[str, int]:
+        """How often each operation has run on the host since `reset_counters`."""
+        return {}
+
+    def compile_under_way(self) -> int | None:
+        """The number of the compile that has started and not ended. Any thread may ask."""
+        return None
+
     def reset_counters(self) -> None:  # noqa: B027
         """Start counting from zero."""
 

@@ -120,7 +120,9 @@ def _detect() -> tuple[str, str]:
 def _cores(config: DeviceConfig, kind: str) -> int:
     if kind == "xla-cpu":
         return 8 if config.cores == "auto" else config.cores
-    present = {"tpu": hardware.tpu_chips, "cuda": hardware.gpus, "cpu": host.usable_cpus}[kind]()
+    present = (
+        hardware.tpu_chips() if kind == "tpu" else hardware.gpus() if kind == "cuda" else host.usable_cpus()
+    )
     if not present:
         raise InputError(
             f"device.kind is {kind}, but this machine has no {'TPU' if kind == 'tpu' else 'usable GPU'}.",

@@ -1,8 +1,10 @@
 """Every XLA core from one process, through SPMD: the batch is sharded and the weights are replicated."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -41,13 +43,16 @@ class XlaDevice(Device):
 
     def put(self, array: np.ndarray | Tensor) -> Tensor:
         # `.to()` would bake a scalar into the graph, or share its memory with every equal scalar.
-        return xm.send_cpu_data_to_device(torch.as_tensor(array).detach().contiguous(), self.target)[0]
+        return self._send(torch.as_tensor(array).detach().contiguous(), None)
 
     def put_rows(self, array: np.ndarray) -> Tensor:
         if self.cores == 1:
             return self.put(array)
         by_row = spmd.ShardingSpec(self._mesh, _by_row(array.ndim), minibatch=self.peers.count > 1)
-        return xm.send_cpu_data_to_device(torch.from_numpy(array), self.target, by_row)[0]
+        return self._send(torch.from_numpy(array), by_row)
+
+    def _send(self, tensor: Tensor, sharding: spmd.ShardingSpec | None) -> Tensor:
+        return cast(list[Tensor], xm.send_cpu_data_to_device([tensor], self.target, sharding))[0]
 
     def get_rows(self, tensor: Tensor) -> np.ndarray:
         self.wait()
@@ -83,13 +88,18 @@ class XlaDevice(Device):
     def fallback_calls(self) -> dict[str, int]:
         return {name: metrics.counter_value(name) or 0 for name in metrics.executed_fallback_ops()}
 
+    def compile_under_way(self) -> int | None:
+        started = metrics.counter_value("UncachedCompile") or 0
+        return started if started > (metrics.metric_data("CompileTime") or [0])[0] else None
+
     def reset_counters(self) -> None:
         metrics.clear_all()
 
     def cache_compiles(self, folder: Path) -> None:
         # The CPU backend writes a cache that it cannot read back.
         if self.plan.kind == "tpu" and not torch_xla._XLAC._xla_computation_cache_is_initialized():
-            runtime.initialize_cache(str(folder))
+            # Processes that each have a chip would otherwise write one file at the same time.
+            runtime.initialize_cache(str(folder / os.environ.get("TPU_VISIBLE_CHIPS", "all")))
 
 
 def _by_row(dimensions: int) -> tuple[str | None, ...]:

@@ -58,7 +58,6 @@ class Learner:
             if config.train.accumulate > 1:
                 parameter.grad = device.put(torch.zeros_like(parameter, device="cpu"))
 
-        self._mean, self._std = (device.put(np.float32(values)) for values in (self.card.mean, self.card.std))
         self._loss_sum = device.put(np.zeros((), np.float32))
         pure = self._tensor_rates and not criterion.is_plugin and not plugins.is_plugin(config.model.name)
         self._steps = {
@@ -152,12 +151,12 @@ class Learner:
         for group in self._optimizer.param_groups:
             group["lr"] = group["full_lr"] * rate
         if self._tensor_rates:
-            whole["rates"] = np.float32([group["lr"] for group in self._optimizer.param_groups])
+            whole["rates"] = np.array([group["lr"] for group in self._optimizer.param_groups], np.float32)
         inputs = {name: self._device.put_rows(array) for name, array in rows.items()}
         return inputs | {name: self._device.put(array) for name, array in whole.items()}
 
     def _step(self, inputs: dict[str, Tensor], *, update: bool) -> None:
-        images = to_input(inputs["images"], inputs.get("effects"), self._mean, self._std)
+        images = to_input(inputs["images"], inputs.get("effects"), *self.forward.normalisation)
         tables = [inputs[name] for name in ("targets", "metadata") if name in inputs]
         if "mix" in inputs:
             images, *tables = mixed(inputs["mix"], images, *tables)

@@ -21,7 +21,7 @@ class Forward:
 
     def __init__(self, network: nn.Module, card: Card, device: Device) -> None:
         self.card, self.device, self._network = card, device, network
-        self._mean, self._std = (device.put(np.float32(values)) for values in (card.mean, card.std))
+        self.normalisation = device.put(torch.tensor(card.mean)), device.put(torch.tensor(card.std))
         self._step = device.compile(
             self._logits,
             lambda: [*network.parameters(), *network.buffers()],
@@ -47,7 +47,7 @@ class Forward:
 
     @torch.no_grad()
     def _logits(self, inputs: dict[str, Tensor]) -> Tensor:
-        images = to_input(tta.flipped(inputs["images"], inputs["moves"]), None, self._mean, self._std)
+        images = to_input(tta.flipped(inputs["images"], inputs["moves"]), None, *self.normalisation)
         with self.device.autocast():
             return self._network(images, inputs.get("metadata")).float()
 

@@ -9,7 +9,9 @@ import importlib
 import os
 import signal
 import sys
+import threading
 import traceback
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -23,8 +25,14 @@ _OUT_OF_MEMORY = ("out of memory", "RESOURCE_EXHAUSTED", "can't allocate memory"
 
 
 def serve(parent: Connection) -> None:
-    pulse = Pulse(lambda beat: parent.send(("beat", beat)))
-    console.relay_to(lambda line: parent.send(("say", line)))
+    sending = threading.Lock()
+
+    def send(kind: str, content: Any) -> None:
+        with sending:
+            parent.send((kind, content))
+
+    pulse = Pulse(partial(send, "beat"))
+    console.relay_to(partial(send, "say"))
     signal.signal(signal.SIGTERM, lambda *_: setattr(pulse, "asked_to_stop", True))
     # Read first: until then the parent is blocked, and could not watch this import, which takes seconds.
     plan, request = parent.recv(), parent.recv()
@@ -32,7 +40,7 @@ def serve(parent: Connection) -> None:
 
     with Workshop(plan, pulse) as shop:
         while request:
-            parent.send(_answer(shop, *request))
+            send(*_answer(shop, *request))
             request = parent.recv()
 
 

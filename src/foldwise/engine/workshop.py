@@ -1,5 +1,6 @@
 """What a child process keeps from one call to the next."""
 
+import threading
 from contextlib import ExitStack
 from functools import cached_property
 
@@ -23,7 +24,24 @@ class Workshop(ExitStack):
     @cached_property
     def device(self) -> Device:
         self.pulse.beat("starting the device", slow=True)
-        return open_device(self.plan)
+        device = open_device(self.plan)
+        if self.plan.is_xla:
+            self.report_compiles(device)
+        return device
+
+    def report_compiles(self, device: Device, every: float = 1.0) -> None:
+        """Tell the watchdog of each compile as it starts: one can come at any step, and take many minutes."""
+        closed = threading.Event()
+        self.callback(closed.set)
+
+        def watch() -> None:
+            told = None
+            while not closed.wait(every):
+                if (number := device.compile_under_way()) and number != told:
+                    self.pulse.beat("compiling", slow=True)
+                told = number
+
+        threading.Thread(target=watch, daemon=True).start()
 
     def feed(self, job: Job) -> Feed:
         if self._feed is None:

@@ -41,6 +41,15 @@ def bi_tempered(t1: float = 0.8, t2: float = 1.4) -> Loss:
     return loss
 
 
+def huber(delta: float = 1.0) -> Loss:
+    def loss(values: Tensor, targets: Tensor) -> Tensor:
+        error = (values - targets).abs()
+        near = error.clamp(max=delta)
+        return near * (error - near / 2)
+
+    return loss
+
+
 def _log_t(x: Tensor, t: float) -> Tensor:
     return x.log() if t == 1 else (x ** (1 - t) - 1) / (1 - t)
 
@@ -69,15 +78,9 @@ _BY_LINK: dict[str, dict[str, plugins.Factory]] = {
     "linear": {
         "mse": lambda: partial(functional.mse_loss, reduction="none"),
         "mae": lambda: lambda values, targets: (values - targets).abs(),
-        "huber": lambda delta=1.0: partial(_huber, delta=delta),
+        "huber": huber,
     },
 }
-
-
-def _huber(values: Tensor, targets: Tensor, delta: float) -> Tensor:
-    error = (values - targets).abs()
-    near = error.clamp(max=delta)
-    return near * (error - near / 2)
 
 
 class Criterion(nn.Module):

@@ -58,7 +58,7 @@ def gather(config: Config, metric: Metric, truth: Truth) -> tuple[list[Run], lis
             runs.append(_run(folder, metric, truth))
         except InputError as error:
             left_out.append(f"{folder.name}: {error.problem}")
-    return sorted(runs, key=lambda run: -metric.merit(run.alone and run.alone.score)), left_out
+    return sorted(runs, key=lambda run: -metric.merit(run.alone.score if run.alone else None)), left_out
 
 
 def differences(runs: list[Run]) -> dict[str, dict[str, str]]:
@@ -112,7 +112,7 @@ def _settings(stored: dict[str, Any]) -> dict[str, str]:
 
 
 def _flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             flat |= _flattened(value, f"{prefix}{key}.")

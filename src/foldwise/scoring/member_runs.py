@@ -35,7 +35,7 @@ def read_run(run: RunFolder, name: str, task: Task, test_ids: np.ndarray) -> Mem
         require_test_rows(test, test_ids, run.test)
     record = PredictionRecord.load(run.predictions)
     return Member(
-        name, load_checked(run, run.oof, task), test, run.name, record.epoch_choice == "best", record.key
+        name, load_checked(run, run.oof, task), test, run.name, record.epoch_choice == "best", record.identity
     )
 
 

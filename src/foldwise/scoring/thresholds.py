@@ -34,7 +34,7 @@ def tune(
     trials = [default, *([] if start is None else [start]), *_varied(default, slice(outputs), shared)]
     best = _best(metric, labels, values, trials)
     if 1 < outputs <= _MOST_OUTPUTS:
-        for k in np.flatnonzero(positive.sum(axis=0) >= _FEWEST_POSITIVES):
+        for k in np.flatnonzero(positive.sum(axis=0) >= _FEWEST_POSITIVES).tolist():
             own = _below(values[positive[:, k], k], values[:, k], max(_TRIALS // outputs, 12))
             best = _best(metric, labels, values, [best, *_varied(best, k, own)])
     return best

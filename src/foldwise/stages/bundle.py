@@ -88,7 +88,7 @@ def _member(config: Config, member: BlendMember, luggage: Luggage) -> tuple[Memb
     folder = RunFolder.of(config, member.run)
     predicted = PredictionRecord.find(folder.predictions)
     checkpoints = [folder.fit(fit).checkpoint for fit in predicted.fits] if predicted else []
-    if not predicted or predicted.key != member.key or not all(map(Path.is_file, checkpoints)):
+    if not predicted or predicted.identity != member.key or not all(map(Path.is_file, checkpoints)):
         raise InputError(
             f"{folder.path} has changed or gone since {record_path(config)} was made.",
             "Run `make ensemble`, so that the bundle holds the models that were scored.",

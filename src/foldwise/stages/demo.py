@@ -44,7 +44,7 @@ def write_digits(root: Path) -> None:
         (root / folder).mkdir(exist_ok=True)
         for row, name in part["image_id"].items():
             pixels = cv2.resize(
-                np.uint8(digits.images[row] * 255 / 16), (32, 32), interpolation=cv2.INTER_CUBIC
+                (digits.images[row] * 255 / 16).astype(np.uint8), (32, 32), interpolation=cv2.INTER_CUBIC
             )
             (root / folder / name).write_bytes(cv2.imencode(".png", pixels)[1].tobytes())
     tables = {"train.csv": train, "sample_submission.csv": test.assign(label=0), _SOLUTION: test}

@@ -42,10 +42,10 @@ def train(config: Config, fold: int | None = None) -> dict[str, Any]:
         score = "undefined" if result.score is None else f"{result.score:.4f}"
         picked = " (the epoch was picked on these rows)" * (result.epoch_choice == "best")
         console.say(f"{result.fit}: {metric} {score}{picked}, in {run.fit(result.fit).path}")
-    together = config.device.mode == "folds" and config.device.cores != "auto"
+    by_core = config.device.mode == "folds"
     return {
         "run": str(run.path),
-        "cores": config.device.cores if together else max(result.cores for result in results),
+        "cores": choose(config.device).cores if by_core else max(result.cores for result in results),
         "folds": [
             {
                 **result.fit.model_dump(),

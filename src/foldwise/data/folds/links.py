@@ -83,5 +83,5 @@ def _pairs(table: Table, ids: np.ndarray) -> np.ndarray:
             f'{table.name} (task.duplicates) holds none of the competition\'s ids, such as "{ids[0]}".',
             "Each row should list the ids of two or more copies of one picture.",
         )
-    pairs = np.column_stack([np.repeat(rows.max(axis=1, initial=-1), rows.shape[1]), rows.ravel()])
+    pairs = np.column_stack([np.repeat(rows.max(axis=1, initial=-1), len(rows.T)), rows.ravel()])
     return pairs[(pairs[:, 1] >= 0) & (pairs[:, 0] != pairs[:, 1])]

@@ -1,18 +1,16 @@
 """Run a notebook's code as the rerun would: with no network, no model cache and no Kaggle key."""
 
 import os
-import shutil
 import site
 import subprocess
 import sys
 from pathlib import Path
 
-from foldwise.core import console
+from foldwise.core import console, host
 from foldwise.platform.mounts import ROOT_VARIABLE
 
 _NOT_ON_KAGGLE = ("torch_xla", "kaggle", "kagglesdk", "iterstrat", "gdcm", "pylibjpeg", "openjpeg", "gcsfs")
 _CACHES = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")
-_NO_NETWORK = ("unshare", "--net", "--map-root-user")
 
 # For machines that allow no network namespace, Python's own sockets are closed as well.
 _PRELUDE = f"""
@@ -38,7 +36,7 @@ def run_offline(script: str, kaggle_root: Path, python: str = sys.executable) ->
         "NO_ALBUMENTATIONS_UPDATE": "1",
         "PYTHONUSERBASE": site.getuserbase(),
     }
-    command = [*(_NO_NETWORK if _can_unshare() else ()), python, "-c", _PRELUDE + script]
+    command = [*host.without_network(), python, "-c", _PRELUDE + script]
     with subprocess.Popen(
         command, cwd=working, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as child:
@@ -49,10 +47,3 @@ def run_offline(script: str, kaggle_root: Path, python: str = sys.executable) ->
             child.kill()
             raise
     return child.returncode
-
-
-def _can_unshare() -> bool:
-    return (
-        bool(shutil.which("unshare"))
-        and not subprocess.run([*_NO_NETWORK, "true"], capture_output=True).returncode
-    )
