@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -9,7 +11,6 @@ import pytest
 import yaml
 
 import foldwise
-from foldwise import cli
 from foldwise.device import hardware, plan
 from foldwise.engine import crew
 
@@ -31,20 +32,20 @@ def line_of(code):
     return f"planted.py, line {next(n for n, line in enumerate(lines, 1) if code in line)}"
 
 
-def command(config, tmp_path, capfd, *overrides):
+def command(config, tmp_path, *overrides):
     (tmp_path / "toy.yaml").write_text(yaml.safe_dump(config))
-    code = cli.main(["doctor", str(tmp_path / "toy.yaml"), *overrides, "--json"])
-    return code, json.loads(capfd.readouterr().out)
+    arguments = ["doctor", tmp_path / "toy.yaml", *overrides, "--json"]
+    done = subprocess.run([sys.executable, "-m", "foldwise", *arguments], stdout=subprocess.PIPE, check=False)
+    return done.returncode, json.loads(done.stdout)
 
 
 @needs_xla
-def test_a_sound_config_passes_every_check_on_eight_cores(config, tmp_path, capfd):
-    code, result = command(config, tmp_path, capfd, "device.kind=xla-cpu", "model.name=test_resnet")
+def test_a_sound_config_passes_every_check_on_eight_cores(config, tmp_path):
+    config["model"] = {"name": "test_resnet", "pretrained": False}  # A timm model's step is replayed.
+    code, result = command(config, tmp_path, "device.kind=xla-cpu")
     assert code == 0
     assert all(list(finding) == ["check", "level", "message", "remedy"] for finding in result["findings"])
-    assert {finding["check"] for finding in result["findings"]} - {"feed"} == set(said(result, "ok")) - {
-        "feed"
-    }
+    assert set(said(result, "warn")) <= {"feed"}  # That one depends on the machine.
     assert set(said(result, "ok")) >= {
         *("versions", "environment", "images", "cores", "disk", "step", "fallbacks", "transfers"),
         *("recompiles", "transforms", "memory", "time"),
@@ -75,9 +76,9 @@ def test_each_habit_that_wastes_a_tpu_is_named_with_its_place(config, monkeypatc
 
 @needs_xla
 @pytest.mark.skipif(bool(hardware.tpu_chips()), reason="needs a machine with no TPU")
-def test_a_missing_device_fails_and_the_other_checks_go_on(config, tmp_path, capfd):
+def test_a_missing_device_fails_and_the_other_checks_go_on(config, tmp_path):
     config["model"]["args"] = {"before": ["Slide"]}
-    code, result = command(config, tmp_path, capfd, "device.kind=tpu", "loader.workers=0")
+    code, result = command(config, tmp_path, "device.kind=tpu", "loader.workers=0")
     assert code == 1
     assert list(said(result, "fail")) == ["cores"] and "has no TPU" in said(result, "fail")["cores"]
     assert "the arguments of getitem in Slide" in said(result, "warn")["recompiles"]

@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 
 import foldwise
+from foldwise.core import host
 from foldwise.core.config import load_config
 from foldwise.device import hardware
 from foldwise.doctor.target import compiler, environment
 from foldwise.doctor.target.fit import judge_memory
 
 needs_compiler = pytest.mark.skipif(
-    not (hardware.version("torch_xla") and environment.is_built() and compiler.isolation()),
+    not (hardware.version("torch_xla") and environment.is_built() and host.without_network()),
     reason="needs torch_xla, network namespaces and `python -m foldwise.doctor.target.environment`",
 )
 
@@ -82,5 +83,5 @@ def test_the_compiler_starts_with_no_network_and_no_metadata_query(tmp_path, mon
         compiler.estimate(b"", [], compiler.tpu_named("v5e-8"), 8, tmp_path / "cache")
     variables, network, _ = failure.value.problem.splitlines()
     assert variables == "1 []"
-    assert (network != str(Path("/proc/self/ns/net").readlink())) == bool(compiler.isolation())
+    assert (network != str(Path("/proc/self/ns/net").readlink())) == bool(host.without_network())
     assert not (tmp_path / "cache").exists()

@@ -69,9 +69,7 @@ class Examination(ExitStack):
             self._has_device, plan = False, _wanted(self._config)
             self._work = Workload(self._config, plan, self._folds)
             self._hire(stand_in := _stand_in(plan))
-            aside = (
-                f"The step is tried on {stand_in.label}, with a batch of {_STAND_IN_BATCH}, and not timed."
-            )
+            aside = f"The step is tried in miniature ({stand_in.label}), and not timed."
             return replace(failure, message=f"{failure.message} {aside}")
         self._work = Workload(self._config, plan, self._folds)
         return check_cores(plan, self._work.fits)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -11,14 +10,13 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foldwise.core import console
+from foldwise.core import console, host
 from foldwise.core.errors import FoldwiseError, InputError, suggest
 from foldwise.core.files import locked
 from foldwise.core.records import Record, key_of
 from foldwise.doctor.target import environment
 
 GIB = 2**30
-_NO_NETWORK = ("unshare", "--net", "--map-root-user")
 
 
 class Tpu(NamedTuple):
@@ -73,19 +71,12 @@ def estimate(hlo: bytes, donated: list[int], tpu: Tpu, chips: int, cache: Path) 
     return answer, False
 
 
-def isolation() -> tuple[str, ...]:
-    """What to put before a command so that it has no network, where the system allows that."""
-    if shutil.which("unshare") and not subprocess.run([*_NO_NETWORK, "true"], capture_output=True).returncode:
-        return _NO_NETWORK
-    return ()
-
-
 def _compile(hlo: bytes, request: dict[str, Any], tpu: Tpu) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name, Path(name, "log").open("wb") as log:
         Path(name, "step.hlo").write_bytes(hlo)
         Path(name, "request.json").write_text(json.dumps(request))
         script = Path(__file__).with_name("compile_step.py")
-        command = [*isolation(), str(environment.python()), "-I", str(script), name]
+        command = [*host.without_network(), str(environment.python()), "-I", str(script), name]
         with subprocess.Popen(
             command, env=_variables(tpu), stdin=subprocess.PIPE, stdout=log, stderr=log
         ) as compiler:

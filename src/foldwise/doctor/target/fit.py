@@ -42,7 +42,7 @@ def check_target(
 def judge_memory(config: Config, answer: Estimate, tpu: Tpu, chips: int) -> Finding:
     train, share = config.train, answer.memory_bytes / tpu.memory_bytes
     step = f"a batch of {train.batch_size} at {train.image_size} px ({train.batch_size // chips} a chip)"
-    used = f"an estimated {answer.memory_bytes / GIB:.2f} of {tpu.memory_bytes / GIB:.2f} GiB a chip"
+    used = f"an estimated {_gibibytes(answer.memory_bytes)} of a chip's {_gibibytes(tpu.memory_bytes)}"
     if not answer.fits:
         message = f"On a {tpu.name}, {step} does not fit: it needs {used}."
         return Finding("target-memory", "fail", message, _smaller(config, share, chips))
@@ -55,7 +55,7 @@ def judge_memory(config: Config, answer: Estimate, tpu: Tpu, chips: int) -> Find
 def describe_work(answer: Estimate) -> Finding:
     between = ", ".join(f"{count} {name}" for name, count in sorted((answer.collectives or {}).items()))
     message = (
-        f"A step is an estimated {(answer.flops or 0) / 1e9:,.1f} GFLOPs a chip. Collectives: "
+        f"A step is an estimated {answer.flops:.3g} FLOPs a chip. Collectives: "
         f"{between or 'none'}. It took {console.duration(answer.compile_seconds)} to compile here."
     )
     return Finding("target-work", "ok", message)
@@ -71,3 +71,7 @@ def _smaller(config: Config, share: float, chips: int) -> str:
     batch = max(each // parts, 1) * chips
     accumulate = round(train.accumulate * train.batch_size / batch)
     return f"Try train.batch_size={batch} train.accumulate={accumulate}, or {others}."
+
+
+def _gibibytes(count: int) -> str:
+    return f"{count / GIB:.2f} GiB" if count > GIB / 10 else f"{count / 2**20:.1f} MiB"
