@@ -72,8 +72,8 @@ def test_the_demo_scores_095_and_draws_a_bar_on_a_terminal(tmp_path):
                 chunks.append(chunk)
     screen = b"".join(chunks).decode()
     assert demo.returncode == 0 and "━" in screen
-    scores = re.findall(r"(?:Cross-validation|True test) accuracy: +([\d.]+)", screen)
-    assert len(scores) == 2 and min(map(float, scores)) >= 0.95
+    (scores,) = re.findall(r"([\d.]+) in cross-validation, ([\d.]+) on the true test labels", screen)
+    assert min(map(float, scores)) >= 0.95
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -13,6 +13,8 @@ from foldwise.core.errors import InputError, suggest
 
 Weights = dict[str, Tensor]
 _PREFIX = "backbone."
+_MOST_ABSENT = 0.05
+"""A few small layers, such as a last norm, may be new."""
 
 
 def timm_backbone(model: ModelConfig, image_size: int, weights: Weights | None = None) -> nn.Module:
@@ -25,9 +27,12 @@ def timm_backbone(model: ModelConfig, image_size: int, weights: Weights | None =
         arguments["pretrained_cfg_overlay"] = {"state_dict": weights, "custom_load": False}
     arguments |= {"pretrained": weights is not None or bool(model.pretrained), "num_classes": 0}
     try:
-        return timm.create_model(model.name, **arguments | model.args)
+        backbone = timm.create_model(model.name, **arguments | model.args)
+        if weights is not None:
+            _require_loaded(backbone, weights)
     except Exception as error:
         raise _explain(model, error, from_file=weights is not None) from error
+    return backbone
 
 
 def plugin_backbone(model: ModelConfig, outputs: int, weights: Weights | None = None) -> nn.Module:
@@ -70,6 +75,20 @@ def load_matching(module: nn.Module, weights: Weights) -> int:
     fitting = {key: value for key, value in weights.items() if key in own and own[key].shape == value.shape}
     module.load_state_dict(fitting, strict=False)
     return len(fitting)
+
+
+def _require_loaded(backbone: nn.Module, weights: Weights) -> None:
+    """timm lets missing tensors pass when it drops a classifier. One that it renamed is known by its sum."""
+
+    def mark(tensor: Tensor) -> tuple[int, float]:
+        return tensor.numel(), round(tensor.detach().double().sum().item(), 6)
+
+    given, own = set(map(mark, weights.values())), dict(backbone.named_parameters())
+    absent = sum(
+        value.numel() for key, value in own.items() if key not in weights and mark(value) not in given
+    )
+    if (share := absent / sum(value.numel() for value in own.values())) > _MOST_ABSENT:
+        raise LookupError(f"{share:.0%} of the model's weights are not among them")
 
 
 def _has_fixed_size(name: str) -> bool:

@@ -28,8 +28,8 @@ def demo(*overrides: str) -> int:
         return 1
     solution = pd.read_csv(root / _SOLUTION, index_col="image_id")["label"]
     submitted = pd.read_csv(result["submission"], index_col="image_id")["label"]
-    console.say(f"\nCross-validation accuracy: {result['score']:.4f}")
-    console.say(f"True test accuracy:        {(submitted == solution).mean():.4f}")
+    true = (submitted == solution).mean()
+    console.say(f"\nAccuracy: {result['score']:.4f} in cross-validation, {true:.4f} on the true test labels.")
     return 0
 
 
