@@ -11,6 +11,7 @@ from foldwise import train
 from foldwise.core import console
 from foldwise.core.config import Config, load_config
 from foldwise.core.errors import InputError
+from foldwise.core.records import key_of
 from foldwise.device.plan import choose, environment
 
 _CORES = 8
@@ -18,7 +19,17 @@ _CORES = 8
 
 def eight_cores(bench: Bench) -> list[Result]:
     """On XLA's CPU devices, whose memory is the host's too. A tiny model keeps that part small."""
-    config = _config(bench, 40 if bench.quick else 320, "device.kind=xla-cpu", f"device.cores={_CORES}")
+    return _beside_eight(bench, "test_vit", {"depth": 1, "img_size": 32 if bench.quick else 128})
+
+
+def eight_cores_with_batchnorm(bench: Bench) -> list[Result]:
+    """The same with a ResNet, whose step takes gigabytes of the CPU devices' memory. It takes minutes."""
+    return _beside_eight(bench, "test_resnet", {})
+
+
+def _beside_eight(bench: Bench, model: str, arguments: dict[str, int]) -> list[Result]:
+    device = f"device={{kind: xla-cpu, cores: {_CORES}}}"
+    config = _config(bench, 40 if bench.quick else 320, device, f"model={{name: {model}, args: {arguments}}}")
     try:
         one_core = environment(choose(config.device).one_core(), sharing=_CORES)
     except InputError as error:
@@ -29,7 +40,7 @@ def eight_cores(bench: Bench) -> list[Result]:
     beside = "8 processes that each hold the model and a loader"
     return [
         Result(
-            "peak private host memory, 8 cores",
+            f"peak private host memory, 8 cores, {model}",
             beside,
             ours / theirs,
             at_most=0.25,
@@ -58,7 +69,8 @@ def _one_of_eight(config: Config, rank: int) -> None:
 
     files = sorted(Path(str(config.task.root), "images").iterdir())[rank::_CORES]
     photos = notebook.Photos(files, notebook.training_transforms(config))
-    model = timm.create_model(config.model.name, num_classes=3).to(device := torch_xla.device())
+    device = torch_xla.device()
+    model = timm.create_model(config.model.name, num_classes=3, **config.model.args).to(device)
     optimizer = torch.optim.AdamW(model.parameters())
     for images, labels in notebook.loader(photos, config.train.batch_size // _CORES):
         optimizer.zero_grad()
@@ -74,7 +86,7 @@ def _config(bench: Bench, count: int, *overrides: str) -> Config:
     if not Path("/proc/self/smaps_rollup").exists():
         raise Skip("needs Linux's /proc/PID/smaps_rollup")
     photos = sorted(bench.need("beans/train_images").iterdir())
-    root = bench.scratch / f"memory-{count}-{len(overrides)}"
+    root = bench.scratch / f"memory-{key_of(count, overrides)}"
     (root / "images").mkdir(parents=True)
     rows = [(f"{number}.jpg", number % 3) for number in range(count)]
     for (name, _), photo in zip(rows, cycle(photos), strict=False):
