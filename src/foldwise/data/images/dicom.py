@@ -166,7 +166,7 @@ def _number(dataset: "Dataset", name: str, group: str) -> float | None:
 def _explain(error: Exception) -> str:
     text = " ".join(str(error).split())
     if "missing dependencies" in text:
-        return "its DICOM compression needs a decoder: run `pip install 'foldwise[dicom]'`"
+        return "its DICOM compression needs a decoder: run `pip install '.[dicom]'` in the checkout"
     if "less than expected" in text:
         return "the file is truncated"
     return f"the DICOM file is corrupt or unsupported ({text[:160]})"
