@@ -7,6 +7,7 @@ from timm.models import register_model
 from tiny import Tiny
 
 from foldwise.engine.loop import train_fit
+from foldwise.engine.preflight import preflight
 from foldwise.engine.pulse import Pulse
 from foldwise.engine.workshop import Workshop
 
@@ -39,3 +40,18 @@ def shares(shop, array):
 
     shards = spmd.XLAShardedTensor(shop.device.put_rows(array)).local_shards
     return {shard.shard_device: shard.data.numpy() for shard in shards}
+
+
+def after_overwriting(shop, shape):
+    """What the cores hold of a batch of ones, whose buffer a loader worker fills again at once."""
+    buffer = np.ones(shape, np.uint8)
+    on_device = shop.device.put_rows(buffer)
+    buffer[:] = 2
+    return np.unique(shop.device.get_rows(on_device)).tolist()
+
+
+def train_as_a_tpu(shop, job, fit):
+    """With the choices that are made for a TPU: XLA's own BatchNorm, and a compile cache on disk."""
+    shop.device.plan = replace(shop.device.plan, kind="tpu")
+    preflight(shop, job.config, job.competition, 1)
+    return train_fit(shop, job, fit)

@@ -132,6 +132,21 @@ def test_each_core_holds_only_its_own_rows(crew):
     assert [shares[f"CPU:{core}"].tolist() for core in range(8)] == rows.reshape(8, 2, 2).tolist()
 
 
+def test_a_batch_buffer_is_free_once_it_is_handed_over(crew):
+    assert crew.call("xla_probes:after_overwriting", (64, 512, 512, 3)) == [1]
+
+
+def test_a_tpus_graph_learns_the_same_and_is_cached_on_disk(crew, configure, tmp_path):
+    job = job_for(configure("as a tpu", XLA))
+    cache = job.config.paths.data / "cache" / "xla" / "all"
+    usual, *_ = train_on(crew, configure("as a cpu", XLA))
+    assert not cache.exists()
+    with Crew(choose(job.config.device), job.config.device, tmp_path / "train.log") as fresh:
+        result = fresh.call("xla_probes:train_as_a_tpu", job, FOLD_0)
+    assert len(list(cache.iterdir())) == result.compiles == 2
+    np.testing.assert_allclose(oof_of(job).values, oof_of(usual).values, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("habit", "warning"),
     [

@@ -1,6 +1,7 @@
 """The real command on the TPU's code path, with a timm ResNet and its BatchNorm."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -23,7 +24,9 @@ RESNET = (
 @pytest.fixture(scope="module")
 def eight(toy_root, tmp_path_factory, real_xla):
     config = tiny_config(toy_root, tmp_path_factory.mktemp("eight"), *RESNET, "loader.workers=1")
-    done = command(config, "train", "device={kind: xla-cpu, cores: 8, precision: fp32}", "--json")
+    flags = f"{os.environ['XLA_FLAGS']} --xla_dump_to={config.paths.data / 'hlo'} --xla_dump_hlo_as_text"
+    device = "device={kind: xla-cpu, cores: 8, precision: fp32}"
+    done = command(config, "train", device, "--json", XLA_FLAGS=flags)
     assert done.returncode == 0, done.stderr
     return config, json.loads(done.stdout), done.stderr
 
@@ -46,6 +49,11 @@ def test_two_graphs_serve_every_epoch_and_fold(eight):
     assert [(fold["compiles"], fold["fallbacks"]) for fold in result["folds"]] == [(2, []), (0, [])]
     assert "Device: XLA on CPU, 8 cores, fp32 (device.kind is xla-cpu)" in said
     assert "GSPMD" not in said and "Warning" not in said
+
+
+def test_no_core_gathers_the_rows_of_the_others(eight):
+    graphs = "".join(file.read_text() for file in eight[0].paths.data.glob("hlo/*after_optimizations.txt"))
+    assert " all-reduce(" in graphs and " all-gather(" not in graphs
 
 
 def test_eight_cores_predict_what_one_does(eight, toy_root, tmp_path):

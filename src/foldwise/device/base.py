@@ -1,8 +1,8 @@
 """What the engine may ask of a device. A new backend is one subclass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,9 +45,15 @@ class Device(ABC):
         """Whether arithmetic on pixels is cheaper here than in a loader worker."""
         return self.plan.kind != "cpu"
 
-    def autocast(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def forward_pass(self) -> Iterator[None]:
+        """Run a network in this device's precision, with BatchNorm over the rows of all cores."""
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
-        return torch.autocast(self.target.type, dtype, enabled=self.precision != "fp32")
+        with torch.autocast(self.target.type, dtype, enabled=self.precision != "fp32"), self._batch_norm():
+            yield
+
+    def _batch_norm(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     @abstractmethod
     def place(self, module: nn.Module) -> nn.Module:
@@ -79,10 +85,6 @@ class Device(ABC):
         `pure` promises that no Python value that it uses changes from call to call.
         """
         return step
-
-    def training(self) -> AbstractContextManager[object]:
-        """The context of a training step's forward pass."""
-        return self.autocast()
 
     def backward(self, loss: Tensor, *, create_graph: bool = False) -> None:
         loss.backward(create_graph=create_graph)

@@ -1,8 +1,7 @@
 """Eager torch on a CPU or a GPU, alone or as one rank of several."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
 from foldwise.device.base import Device, parameters_of
-from foldwise.device.global_norm import GlobalBatchNorm
+from foldwise.device.batch_norm import SpreadBatchNorm
 from foldwise.device.peers import Peers
 from foldwise.device.plan import Plan
 
@@ -65,10 +64,9 @@ class NativeDevice(Device):
         if self._cuda:
             torch.cuda.manual_seed(seed + self.peers.rank)
 
-    @contextmanager
-    def training(self) -> Iterator[None]:
-        with self.autocast(), GlobalBatchNorm() if self.cores > 1 and not self._cuda else nullcontext():
-            yield
+    def _batch_norm(self) -> AbstractContextManager[object]:
+        spread = self.cores > 1 and not self._cuda
+        return SpreadBatchNorm(self.cores, unbiased=True) if spread else nullcontext()
 
     def backward(self, loss: Tensor, *, create_graph: bool = False) -> None:
         self._scaler.scale(loss).backward(create_graph=create_graph)

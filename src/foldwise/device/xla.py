@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -18,9 +19,10 @@ from torch import Tensor, nn
 
 from foldwise.core.errors import InputError
 from foldwise.device.base import Counters, Device, Step, parameters_of
+from foldwise.device.batch_norm import SpreadBatchNorm
 from foldwise.device.peers import Peers
 from foldwise.device.plan import Plan
-from foldwise.device.xla_replay import XlaStep
+from foldwise.device.xla_replay import XlaStep, host_reads
 
 
 class XlaDevice(Device):
@@ -43,16 +45,16 @@ class XlaDevice(Device):
 
     def put(self, array: np.ndarray | Tensor) -> Tensor:
         # `.to()` would bake a scalar into the graph, or share its memory with every equal scalar.
-        return self._send(torch.as_tensor(array).detach().contiguous(), None)
+        tensor = torch.as_tensor(array).detach().contiguous()
+        return cast(list[Tensor], xm.send_cpu_data_to_device([tensor], self.target))[0]
 
     def put_rows(self, array: np.ndarray) -> Tensor:
         if self.cores == 1:
             return self.put(array)
-        by_row = spmd.ShardingSpec(self._mesh, _by_row(array.ndim), minibatch=self.peers.count > 1)
-        return self._send(torch.from_numpy(array), by_row)
-
-    def _send(self, tensor: Tensor, sharding: spmd.ShardingSpec | None) -> Tensor:
-        return cast(list[Tensor], xm.send_cpu_data_to_device([tensor], self.target, sharding))[0]
+        # Given the whole batch and a sharding, torch_xla would copy the pixels twice more on the way.
+        shares = torch.from_numpy(array).chunk(runtime.addressable_runtime_device_count())
+        by_row = self._mesh.get_op_sharding(("batch", *[None] * (array.ndim - 1)))
+        return torch_xla._XLAC._global_tensor_from_cpu_shards(shares, by_row)
 
     def get_rows(self, tensor: Tensor) -> np.ndarray:
         self.wait()
@@ -70,6 +72,11 @@ class XlaDevice(Device):
     def compile(self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool) -> Step:
         return XlaStep(step, state, replay=pure and self.plan.replay)
 
+    def _batch_norm(self) -> AbstractContextManager[object]:
+        # XLA's own BatchNorm, which a TPU runs, stores the biased variance.
+        spread = self.plan.kind == "xla-cpu" and self.cores > 1
+        return SpreadBatchNorm(unbiased=False) if spread else nullcontext()
+
     def update(self, optimizer: torch.optim.Optimizer, clip_norm: float | None) -> None:
         # The partitioner sums the gradients by itself.
         if clip_norm:
@@ -81,9 +88,8 @@ class XlaDevice(Device):
 
     def counters(self) -> Counters:
         compiles, nanoseconds, _ = metrics.metric_data("CompileTime") or (0, 0, ())
-        transfers, _, _ = metrics.metric_data("TransferFromDeviceTime") or (0, 0, ())
         fallbacks = (name for name in metrics.executed_fallback_ops() if metrics.counter_value(name))
-        return Counters(compiles, nanoseconds / 1e9, transfers, tuple(sorted(fallbacks)))
+        return Counters(compiles, nanoseconds / 1e9, host_reads(), tuple(sorted(fallbacks)))
 
     def fallback_calls(self) -> dict[str, int]:
         return {name: metrics.counter_value(name) or 0 for name in metrics.executed_fallback_ops()}
@@ -100,10 +106,6 @@ class XlaDevice(Device):
         if self.plan.kind == "tpu" and not torch_xla._XLAC._xla_computation_cache_is_initialized():
             # Processes that each have a chip would otherwise write one file at the same time.
             runtime.initialize_cache(str(folder / os.environ.get("TPU_VISIBLE_CHIPS", "all")))
-
-
-def _by_row(dimensions: int) -> tuple[str | None, ...]:
-    return ("batch", *[None] * (dimensions - 1))
 
 
 def _join_pod() -> Peers:

@@ -1,6 +1,7 @@
 """A device that traces a step and hands over its graph, without compiling or running it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch_xla
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from foldwise.device.base import Step
 from foldwise.device.xla import XlaDevice
+from foldwise.device.xla_replay import buffers_of, changed_among
 
 _XLA = torch_xla._XLAC
 
@@ -27,18 +29,15 @@ class ExportingDevice(XlaDevice):
         def export(inputs: dict[str, Tensor]) -> None:
             torch_xla.sync(wait=True)
             before = list(state())
-            buffers = _XLA._get_tensors_handle(before)
+            buffers = dict(zip(before, buffers_of(before), strict=True))
             step(inputs)
-            overwritten = {buffers[place] for place in _changed(before)}
-            after = state()
-            results = [after[place] for place in _changed(after)]
-            arguments = _XLA._get_tensors_handle(_XLA._get_tensors_xla_device_data_node(results)[1])
+            overwritten = {buffers[tensor] for tensor in changed_among(before)}
+            results = changed_among(state())
+            arguments = buffers_of(_XLA._get_tensors_xla_device_data_node(results)[1])
             donated = [slot for slot, buffer in enumerate(arguments) if buffer in overwritten]
             self.graph = Graph(_XLA._get_xla_tensors_hlo_proto(results), donated)
 
         return export
 
-
-def _changed(tensors: Sequence[Tensor]) -> list[int]:
-    pending = _XLA._check_tensor_need_materialization(tensors)
-    return [place for place, is_pending in enumerate(pending) if is_pending]
+    def _batch_norm(self) -> AbstractContextManager[object]:
+        return nullcontext()  # The graph is for a TPU.

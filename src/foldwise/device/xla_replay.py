@@ -6,6 +6,7 @@ torch_xla's own torch.compile bridge makes, here around a whole step with its ba
 """
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import torch_xla
 import torch_xla.core.xla_model as xm
@@ -39,12 +40,12 @@ class XlaStep:
         torch_xla.sync(wait=True)
         xm.wait_device_ops()
         xm.set_rng_state(seed)  # A sync moves the seed on.
-        state, reads = list(self._state()), _host_reads()
-        owners = dict(zip(_buffers(state), state, strict=True))
-        names = dict(zip(_buffers(list(inputs.values())), inputs, strict=True))
+        state, reads = list(self._state()), host_reads()
+        owners = dict(zip(buffers_of(state), state, strict=True))
+        names = dict(zip(buffers_of(list(inputs.values())), inputs, strict=True))
         result = self._step(inputs)
         # A value that went through the host, or state that the step created, would be frozen.
-        if _host_reads() != reads or len(self._state()) != len(owners):
+        if host_reads() != reads or len(self._state()) != len(owners):
             self._replay = False
             torch_xla.sync()
             return result
@@ -56,14 +57,12 @@ class _Graph:
     """The step that has just been traced, compiled, with the source of each of its arguments."""
 
     def __init__(self, owners: dict[int, Tensor], names: dict[int, str], result: Tensor | None) -> None:
-        state = list(owners.values())
-        pending = _XLA._check_tensor_need_materialization(state)
-        self._changed = [tensor for tensor, is_pending in zip(state, pending, strict=True) if is_pending]
+        self._changed = changed_among(list(owners.values()))
         self._has_result = result is not None
         outputs = self._changed + ([] if result is None else [result])
 
         ids, self._arguments = _XLA._get_tensors_xla_device_data_node(outputs)
-        buffers = _buffers(self._arguments)
+        buffers = buffers_of(self._arguments)
         self._input_slots = {slot: names[key] for slot, key in enumerate(buffers) if key in names}
         self._seed_slots = [slot for slot, key in enumerate(ids) if key == _XLA._get_seed_info_id()]
 
@@ -94,10 +93,15 @@ class _Graph:
         return outputs[-1] if self._has_result else None
 
 
-def _buffers(tensors: list[Tensor]) -> list[int]:
+def buffers_of(tensors: list[Tensor]) -> list[int]:
     """Identify tensors by their memory on the device, which a view or a detached copy shares."""
     return _XLA._get_tensors_handle(tensors)
 
 
-def _host_reads() -> int:
+def changed_among(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Those that the trace so far gives a new value."""
+    return list(compress(tensors, _XLA._check_tensor_need_materialization(tensors)))
+
+
+def host_reads() -> int:
     return (metrics.metric_data("TransferFromDeviceTime") or [0])[0]

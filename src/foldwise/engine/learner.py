@@ -18,7 +18,7 @@ from foldwise.device.base import Device, parameters_of
 from foldwise.engine.lesson import Lesson
 from foldwise.engine.predictor import Forward
 from foldwise.modeling import optimizers
-from foldwise.modeling.backbone import Weights
+from foldwise.modeling.backbone import Weights, self_contained
 from foldwise.modeling.card import Card
 from foldwise.modeling.losses import Criterion
 from foldwise.modeling.mixing import draw_mix, mixed
@@ -161,7 +161,7 @@ class Learner:
         if "mix" in inputs:
             images, *tables = mixed(inputs["mix"], images, *tables)
         targets, *metadata = tables
-        with self._device.training():
+        with self._device.forward_pass():
             logits = self.network(images, *metadata)
         loss = (self._criterion(logits.float(), targets) * inputs["mask"]).sum()
         self._loss_sum.add_(loss.detach())
@@ -204,8 +204,4 @@ def _with_preprocessing(card: Card, network: Network) -> Card:
     """Add the normalisation that the backbone was trained with, and a name that needs no hub."""
     known = getattr(network.backbone, "pretrained_cfg", {})
     update = {key: tuple(known[key]) for key in ("mean", "std") if len(known.get(key, ())) == 3}
-    if ":" in card.model.name and not plugins.is_plugin(card.model.name):
-        return card.model_copy(
-            update=update | {"model": card.model.model_copy(update={"name": known["architecture"]})}
-        )
-    return card.model_copy(update=update)
+    return card.model_copy(update=update | {"model": self_contained(card.model)})

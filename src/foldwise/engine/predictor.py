@@ -48,7 +48,7 @@ class Forward:
     @torch.no_grad()
     def _logits(self, inputs: dict[str, Tensor]) -> Tensor:
         images = to_input(tta.flipped(inputs["images"], inputs["moves"]), None, *self.normalisation)
-        with self.device.autocast():
+        with self.device.forward_pass():
             return self._network(images, inputs.get("metadata")).float()
 
 

@@ -1,10 +1,12 @@
 """The part of a network that looks at the image: a timm model or the user's own, with its first weights."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import timm
-from timm.models import load_state_dict
+from timm.models import load_model_config_from_hf, load_state_dict
+from timm.models._hub import load_model_config_from_path
 from torch import Tensor, nn
 
 from foldwise.core import plugins
@@ -15,6 +17,11 @@ Weights = dict[str, Tensor]
 _PREFIX = "backbone."
 _MOST_ABSENT = 0.05
 """A few small layers, such as a last norm, may be new."""
+_CONFIG_READERS: dict[str, Callable[[str], tuple[Any, str, dict[str, Any]]]] = {
+    "hf-hub": load_model_config_from_hf,
+    "hf_hub": load_model_config_from_hf,
+    "local-dir": load_model_config_from_path,
+}
 
 
 def timm_backbone(model: ModelConfig, image_size: int, weights: Weights | None = None) -> nn.Module:
@@ -47,6 +54,16 @@ def plugin_backbone(model: ModelConfig, outputs: int, weights: Weights | None = 
     if weights is not None and not load_matching(backbone, weights):
         raise InputError(f"None of the first weights fits {model.name}.", "Use weights of the same model.")
     return backbone
+
+
+def self_contained(model: ModelConfig) -> ModelConfig:
+    """A model from the hub or a folder, under timm's own name for it, so that it can be built anywhere."""
+    source, _, place = model.name.partition(":")
+    if source not in _CONFIG_READERS:
+        return model
+    _, architecture, stored = _CONFIG_READERS[source](place)
+    arguments = {key: value for key, value in stored.items() if key != "num_classes"}
+    return model.model_copy(update={"name": architecture, "args": arguments | model.args})
 
 
 def read_weights(path: Path) -> Weights:
