@@ -9,6 +9,7 @@ import tiny
 import torch
 from safetensors.torch import save_file
 from sklearn.metrics import accuracy_score, log_loss
+from timm.models._hub import save_for_hf
 from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here
 
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime
@@ -16,7 +17,7 @@ from foldwise.core.runs import Fit
 from foldwise.data.augment import render_window
 from foldwise.data.batch import Window
 from foldwise.device import open_device
-from foldwise.engine.checkpoint import read_checkpoint
+from foldwise.engine.checkpoint import load_network, read_checkpoint
 from foldwise.engine.lesson import lesson_for
 from foldwise.engine.predictor import Predictor
 from foldwise.engine.pulse import Pulse
@@ -188,6 +189,16 @@ def test_a_later_run_starts_from_the_same_fold_at_a_larger_size(toy_root, tmp_pa
         job_for(tiny_config(toy_root, tmp_path, *later), Fit(fold=1, seed=0))
     with pytest.raises(InputError, match="never saw the validation rows of fold 0"):
         job_for(tiny_config(toy_root, tmp_path, *later, "name=other", "folds.seed=1"))
+
+
+def test_a_checkpoint_needs_neither_the_folder_nor_the_hub_that_described_its_model(toy_root, tmp_path):
+    arguments = {"channels": [8, 8, 8, 8], "stem_width": 8, "num_classes": 7}
+    save_for_hf(timm.create_model("test_resnet", **arguments), tmp_path / "model", None, arguments, True)
+    model = f"model={{name: 'local-dir:{tmp_path / 'model'}', pretrained: true}}"
+    job, _ = train_here(tiny_config(toy_root, tmp_path, model, "train={image_size: 32, epochs: 1}"))
+    shutil.rmtree(tmp_path / "model")
+    network, card = load_network(job.run.fit(FOLD_0).checkpoint)
+    assert card.model.name == "test_resnet" and network.backbone.num_features == 8
 
 
 def test_pretrained_weights_come_from_a_local_file(toy_root, tmp_path):

@@ -10,6 +10,7 @@ from foldwise.core.blend import BlendMember, BlendRecord, record_path
 from foldwise.core.config import Config
 from foldwise.core.config.section import Spec
 from foldwise.core.errors import InputError, some
+from foldwise.core.plugins import is_plugin
 from foldwise.core.predictions import Predictions
 from foldwise.core.runs import PredictionRecord, RunFolder, RunRecord
 from foldwise.platform.archive import is_inside
@@ -95,12 +96,9 @@ def _member(config: Config, member: BlendMember, luggage: Luggage) -> tuple[Memb
         )
     run = RunRecord.load(folder.record)
     model = run.config.get("model", {})
-    if model.get("name", "").startswith(("hf-hub:", "hf_hub:")):
-        raise InputError(
-            f"{folder.path}: {model['name']} asks the hub for its architecture, and the rerun is offline.",
-            "Train it under timm's name for that architecture, with its weights as model.pretrained=FILE.",
-        )
-    luggage.carry({key: model[key] for key in model.keys() & {"name", "args"}})
+    luggage.carry(model.get("args"))
+    if is_plugin(model.get("name", "")):  # A checkpoint names any other model as timm itself does.
+        luggage.carry(model["name"])
     names = [f"checkpoints/{member.run}/{path.parent.name}.safetensors" for path in checkpoints]
     luggage.files |= dict(zip(names, checkpoints, strict=True))
     packed = Member(

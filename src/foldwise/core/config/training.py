@@ -14,7 +14,9 @@ def _key(default: Any, description: str, **limits: Any) -> Any:
 
 class ModelConfig(Spec):
     name: str = _key(
-        "resnet18.a1_in1k", "Any timm model, or a plug-in, called as `factory(num_classes=N, **args)`."
+        "resnet18.a1_in1k",
+        "Any timm model, also as `hf-hub:REPO` or `local-dir:FOLDER`; "
+        "or a plug-in, called as `factory(num_classes=N, **args)`.",
     )
     args: dict[str, Any] = _key({}, "Passed to `timm.create_model` or the plug-in, as `drop_path_rate: 0.1`.")
     pretrained: bool | Path = _key(
