@@ -150,6 +150,21 @@ def test_a_folder_for_each_class(tmp_path, top):
     assert [folder.path for folder in competition.folders] == [top.rstrip("/") or ".", "test"]
 
 
+@pytest.mark.parametrize("name", ["val", "valid", "seg_validation", "Val_images"])
+def test_a_validation_folder_is_not_dropped_in_silence(tmp_path, name):
+    files = {f"{top}/{label}/{top}.jpg": b"" for top in ("train", name) for label in ("cat", "valley")}
+    (warning,) = load(tmp_path, files).warnings
+    assert f"task.extra=[{{train_images: {name}}}]" in warning
+    assert not load(tmp_path, files, extra=[]).warnings
+    both = load(tmp_path, files, extra=[{"train_images": name}])
+    assert (len(both.train), len(both.extra), both.warnings) == (2, 2, ())
+
+
+@pytest.mark.parametrize("top", ["", "train/"])
+def test_a_class_is_not_taken_for_a_validation_folder(tmp_path, top):
+    assert not load(tmp_path, {f"{top}{label}/1.jpg": b"" for label in ("valid", "invalid")}).warnings
+
+
 def test_tables_inside_a_wrapping_folder_or_a_zip(tmp_path):
     plain = load(tmp_path / "a", {"comp/stage_2_train.csv": LONG, "comp/stage_2_train/ID_a.dcm": b""})
     assert plain.folders[0].path == "comp/stage_2_train"

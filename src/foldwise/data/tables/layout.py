@@ -69,7 +69,7 @@ class Layout:
         return bool(self._held(ids, self._folders))
 
     def named_folder(self, part: str) -> str | None:
-        """The top folder of images that is called after `part`, such as test/ or seg_test/."""
+        """The top folder of images that is called after `part`, a pattern, such as test/ or seg_test/."""
         for path in sorted(self._folders, key=lambda path: (_depth(path), len(path))):
             if (
                 _is_for(part, path)

@@ -22,14 +22,17 @@ from foldwise.data.tables.table import Table, plain, remapped
 from foldwise.data.tables.unlabelled import read_test_table, unlabelled_part
 
 _IMAGES = "task.train_images"
+_VALIDATION = "val(id(ation)?)?([^a-z]|$)"
 
 
 def load_competition(config: Config, root: str) -> Competition:
     wanted, layout = config.task, Layout(root)
     sample = read_sample(wanted, layout)
     path = wanted.train or layout.training_table("task.train")
+    warnings: list[str] = []
     if path is None or layout.is_folder(path):
         images, table = _class_folders(wanted, layout, path, sample)
+        warnings += _unused_validation_folder(wanted, layout, images)
     else:
         named = [name for name in (wanted.id, *wanted.target, wanted.group, *wanted.remap) if name]
         expect = [*named, *(sample.columns if sample is not None else ()), *config.model.metadata]
@@ -52,7 +55,7 @@ def load_competition(config: Config, root: str) -> Competition:
     }
     parts = [train], extras, [test] if test else []
     groups = _groups(wanted.group, [train, *extras], test, config.paths.data / "cache")
-    warnings = list(_warnings(wanted, train, extras, groups))
+    warnings += _warnings(wanted, train, extras, groups)
     return joined(task, parts, groups, _inferred(wanted, task, found), warnings)
 
 
@@ -78,6 +81,17 @@ def _class_folders(
     asked = CLASS_FOLDER_COLUMNS if sample is None else sample.columns
     target = wanted.target[0] if wanted.target else asked[1] if len(asked) == 2 else CLASS_FOLDER_COLUMNS[1]
     return images, Table(table.name, table.frame.set_axis([wanted.id or asked[0], target], axis=1))
+
+
+def _unused_validation_folder(wanted: TaskConfig, layout: Layout, images: str | None) -> Iterator[str]:
+    if "extra" in wanted.model_fields_set or images == ".":
+        return
+    folder = layout.named_folder(_VALIDATION)
+    if folder and not f"{images}/".startswith(f"{folder}/"):
+        yield (
+            f"{layout.root.show(folder)} is not used: the folds are cut from {images}. To train on it too, "
+            f"set task.extra=[{{train_images: {folder}}}], or task.extra=[] to leave it out."
+        )
 
 
 def _labelled(
