@@ -23,7 +23,7 @@ def recipe_of(config: Config) -> dict[str, Any]:
     tree = config.model_dump(
         mode="json", include=_SHAPES_WEIGHTS, exclude=_CHOOSES_WHAT_AND_WHEN, exclude_defaults=True
     )
-    recipe = dict(_dotted(_portable(tree)))
+    recipe = dict(dotted(_portable(tree)))
     if isinstance(config.model.pretrained, Path):
         recipe["model.pretrained"] = config.model.pretrained.name
     return recipe
@@ -46,9 +46,10 @@ def _portable(value: Any) -> Any:
     return value
 
 
-def _dotted(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def dotted(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each leaf of a config, under a key such as train.lr."""
     for key, value in tree.items():
         if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{key}.")
+            yield from dotted(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -12,6 +12,7 @@ from foldwise.core.config import Config
 from foldwise.core.config.ensemble import EnsembleConfig
 from foldwise.core.errors import InputError
 from foldwise.core.predictions import Predictions
+from foldwise.core.recipe import dotted
 from foldwise.core.runs import FitResult, PredictionRecord, RunFolder, RunRecord
 from foldwise.core.task import Task
 from foldwise.scoring.assessment import assess
@@ -111,11 +112,8 @@ def _settings(stored: dict[str, Any]) -> dict[str, str]:
     return {key: text for key, text in flat.items() if key not in parents and not key.startswith(_INCIDENTAL)}
 
 
-def _flattened(tree: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in tree.items():
-        if isinstance(value, dict):
-            flat |= _flattened(value, f"{prefix}{key}.")
-        else:
-            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return flat
+def _flattened(tree: dict[str, Any]) -> dict[str, str]:
+    return {
+        key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        for key, value in dotted(tree)
+    }

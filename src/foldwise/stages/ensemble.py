@@ -16,6 +16,7 @@ from foldwise.core.predictions import Predictions
 from foldwise.core.records import key_of
 from foldwise.core.runs import RunFolder
 from foldwise.data.competition import Competition
+from foldwise.data.folds.table import check_fold
 from foldwise.data.submission import check_submission, write_submission
 from foldwise.scoring.assessment import assess
 from foldwise.scoring.blending import combine
@@ -25,21 +26,20 @@ from foldwise.scoring.members import Member, Truth, caveats, on_common_rows, war
 from foldwise.scoring.metrics import Metric, metric_for
 from foldwise.scoring.summary import say_blend
 from foldwise.stages.download import locate
-from foldwise.stages.folds import prepare
+from foldwise.stages.folds import Prepared, prepare
 
 _REPORTED = {"score", "in_sample_score", "interval", "gain", "thresholds", "method", "rows", "caveats"}
 
 
 def ensemble(config: Config, fold: int | None = None) -> dict[str, Any]:
-    competition, table = prepare(config)
+    competition, table = prepared = prepare(config)
     metric = metric_for(competition.task)
-    if fold is not None and not 0 <= fold < table.count:
-        raise InputError(f"There is no fold {fold}.", f"Choose one from 0 to {table.count - 1}.")
+    check_fold(fold, table.count)
     everything = Truth.of(
         competition.ids[competition.train], competition.labels[competition.train], table.folds, table.groups
     )
     asked = everything if fold is None else everything.where(everything.folds == fold)
-    truth, members = on_common_rows(asked, _members(config, competition, fold))
+    truth, members = on_common_rows(asked, _members(config, prepared, fold))
     warn_of_other_folds(truth, members)
 
     with locked(oof_path(config).parent):
@@ -58,8 +58,8 @@ def ensemble(config: Config, fold: int | None = None) -> dict[str, Any]:
     } | record.model_dump(include=_REPORTED, mode="json")
 
 
-def _members(config: Config, competition: Competition, fold: int | None) -> list[Member]:
-    listed = config.ensemble.members or (config.name,)
+def _members(config: Config, prepared: Prepared, fold: int | None) -> list[Member]:
+    competition, listed = prepared.competition, config.ensemble.members or (config.name,)
     named = dict(zip(_names(listed), listed, strict=True))
     train, test = competition.train, competition.test
     reader = MemberReader(
@@ -75,7 +75,8 @@ def _members(config: Config, competition: Competition, fold: int | None) -> list
         if isinstance(entry, MemberFiles):
             found[name] = reader.read(entry, name)
         else:
-            found[name] = read_run(_predicted_run(config, entry, fold), name, reader.task, reader.test_ids)
+            run = _predicted_run(config, prepared, entry, fold)
+            found[name] = read_run(run, name, reader.task, reader.test_ids)
     return [found[name] for name in named]
 
 
@@ -91,7 +92,7 @@ def _names(listed: tuple[str | MemberFiles, ...]) -> list[str]:
     return names
 
 
-def _predicted_run(config: Config, name: str, fold: int | None) -> RunFolder:
+def _predicted_run(config: Config, prepared: Prepared, name: str, fold: int | None) -> RunFolder:
     run = RunFolder.of(config, name)
     if name != config.name and not run.record.is_file():
         runs = [other.name for other in RunFolder.all(config)]
@@ -103,7 +104,7 @@ def _predicted_run(config: Config, name: str, fold: int | None) -> RunFolder:
         from foldwise.stages.predict import predict, predict_run  # A blend of files needs none of this.
 
         if name == config.name:
-            predict(config, fold=fold)
+            predict(config, fold, prepared)
         else:
             predict_run(config, name)
     return run

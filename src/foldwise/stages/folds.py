@@ -1,6 +1,6 @@
 """Split the training rows into folds."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,11 @@ from foldwise.data.tables import load_competition
 from foldwise.stages.download import locate
 
 
+class Prepared(NamedTuple):
+    competition: Competition
+    folds: FoldTable
+
+
 def folds(config: Config) -> dict[str, Any]:
     root = locate(config)
     competition = load_competition(config, root)
@@ -33,14 +38,14 @@ def folds(config: Config) -> dict[str, Any]:
     }
 
 
-def prepare(config: Config) -> tuple[Competition, FoldTable]:
+def prepare(config: Config) -> Prepared:
     """What every later stage starts from. It prints only when it has made the folds."""
     root = locate(config)
     competition = load_competition(config, root)
     table, pairs, is_new = _ensure(config, root, competition)
     if is_new:
         _describe(config, root, competition, table, pairs)
-    return competition, table
+    return Prepared(competition, table)
 
 
 def _ensure(config: Config, root: str, competition: Competition) -> tuple[FoldTable, np.ndarray, bool]:

@@ -14,6 +14,7 @@ from foldwise.core.errors import FoldwiseError, InputError, OutOfTime, some
 from foldwise.core.files import locked
 from foldwise.core.recipe import changed_keys
 from foldwise.core.runs import RunFolder, RunRecord
+from foldwise.data.folds.table import check_fold
 from foldwise.platform import kernels, notebooks
 from foldwise.platform.client import Kaggle, Refused
 from foldwise.platform.credentials import require_credentials
@@ -67,8 +68,8 @@ def _check(config: Config, fold: int | None) -> None:
             f"{run.path} holds a run with another config: it differs in {some(changed)}.",
             "Give this one another name (name=NEW), or delete that folder.",
         )
-    if fold is not None and not config.folds.file and not 0 <= fold < config.folds.count:
-        raise InputError(f"There is no fold {fold}.", f"Choose one from 0 to {config.folds.count - 1}.")
+    if not config.folds.file:
+        check_fold(fold, config.folds.count)
     check_augment(config)
     # A plug-in may need a package that only Kaggle has.
     if ":" not in config.model.name:

@@ -23,13 +23,13 @@ from foldwise.engine.crew import Crew
 from foldwise.engine.job import Job
 from foldwise.modeling.tta import view_names
 from foldwise.scoring.metrics import metric_for
-from foldwise.stages.folds import prepare
+from foldwise.stages.folds import Prepared, prepare
 from foldwise.stages.shards import ensure_shards
 from foldwise.stages.train import Trained, ensure_trained, saying_how_to_go_on
 
 
-def predict(config: Config, fold: int | None = None) -> dict[str, Any]:
-    return _predict_with(config, ensure_trained(config, fold))
+def predict(config: Config, fold: int | None = None, prepared: Prepared | None = None) -> dict[str, Any]:
+    return _predict_with(config, ensure_trained(config, fold, prepared))
 
 
 def predict_run(config: Config, name: str) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from typing import Any
 
 from foldwise.core import console, host
 from foldwise.core.config import Config
-from foldwise.core.errors import InputError, OutOfTime
+from foldwise.core.errors import OutOfTime
 from foldwise.core.runs import Fit, FitResult, RunFolder, RunRecord
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
+from foldwise.data.folds.table import check_fold
 from foldwise.device.hardware import stale_variables
 from foldwise.device.plan import Plan, check_batch, choose, launched_ranks
 from foldwise.engine import budget
@@ -21,7 +22,7 @@ from foldwise.engine.job import Job
 from foldwise.scoring.metrics import metric_for
 from foldwise.stages._lineage import parent_keys, sources_for
 from foldwise.stages._runs import claim_run
-from foldwise.stages.folds import prepare
+from foldwise.stages.folds import Prepared, prepare
 from foldwise.stages.shards import ensure_shards
 
 
@@ -58,9 +59,9 @@ def train(config: Config, fold: int | None = None) -> dict[str, Any]:
     }
 
 
-def ensure_trained(config: Config, fold: int | None) -> Trained:
+def ensure_trained(config: Config, fold: int | None, prepared: Prepared | None = None) -> Trained:
     started = time.time()
-    competition, folds = prepare(config)
+    competition, folds = prepared or prepare(config)
     metric_for(competition.task)
     record = claim_run(config, competition, folds, parent_keys(config))
     run, fits = RunFolder.of(config), _wanted_fits(config, folds, fold)
@@ -115,8 +116,7 @@ def _announce(plan: Plan, precision: str, cores: int) -> None:
 
 
 def _wanted_fits(config: Config, folds: FoldTable, fold: int | None) -> list[Fit]:
-    if fold is not None and not 0 <= fold < folds.count:
-        raise InputError(f"There is no fold {fold}.", f"The folds are 0 to {folds.count - 1}.")
+    check_fold(fold, folds.count)
     chosen = [fold] if fold is not None else [*range(folds.count), *[None] * config.train.refit]
     return [Fit(fold=each, seed=seed) for seed in dict.fromkeys(config.train.seeds) for each in chosen]
 

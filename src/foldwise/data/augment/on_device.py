@@ -7,8 +7,8 @@ from foldwise.data.augment.effects import FILL, HOLES
 
 
 def to_input(images: Tensor, effects: Tensor | None, mean: Tensor, std: Tensor) -> Tensor:
-    """uint8 (B, H, W, C) to normalised float32 (B, 3, H, W). `mean` and `std` are on the scale of 0 to 1."""
-    pixels = (images if images.shape[-1] == 3 else images[..., :3]).permute(0, 3, 1, 2).float()
+    """uint8 (B, H, W, 3) to normalised float32 (B, 3, H, W). `mean` and `std` are on the scale of 0 to 1."""
+    pixels = images.permute(0, 3, 1, 2).float()
     if effects is not None:
         hue, saturation, value, contrast, brightness = effects[:, :FILL, None, None].split(1, dim=1)
         pixels = _shift_hsv(pixels, hue, saturation, value)

@@ -40,6 +40,10 @@ class FoldTable:
         """With no fold, every row trains and none validates."""
         if fold is None:
             return Split(np.flatnonzero(self.allowed[-1]), np.empty(0, np.int64))
-        if not 0 <= fold < self.count:
-            raise InputError(f"There is no fold {fold}.", f"Choose a fold from 0 to {self.count - 1}.")
+        check_fold(fold, self.count)
         return Split(np.flatnonzero(self.allowed[fold]), np.flatnonzero(self.folds == fold))
+
+
+def check_fold(fold: int | None, count: int) -> None:
+    if fold is not None and not 0 <= fold < count:
+        raise InputError(f"There is no fold {fold}.", f"Choose one from 0 to {count - 1}.")
