@@ -81,8 +81,8 @@ class Child:
         stacks = "\n".join(child._stacks() for child in (self, *others))
         return FoldwiseError(
             f"{stacks}\nThe run hung: no sign of life for {silence} while {self.beat.phase}. It was stopped.",
-            "The stacks above show where. Run the same command to go on from the last checkpoint. "
-            f"If it was only slow, raise device.{self.beat.patience}_timeout.",
+            f"The stacks above show where. If it was only slow, raise device.{self.beat.patience}_timeout. "
+            "Training that is started again goes on from the last checkpoint.",
         )
 
     def close(self, *, politely: bool) -> None:
