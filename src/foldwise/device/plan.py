@@ -84,7 +84,10 @@ def environment(plan: Plan, *, core: int | None = None, sharing: int = 1) -> dic
     variables.setdefault("OMP_NUM_THREADS", str(max(1, host.usable_cpus() // sharing)))
     # By default a waiting thread spins for milliseconds, on the CPU that a loader worker needs.
     variables.setdefault("GOMP_SPINCOUNT", "3000")
-    if plan.kind == "xla-cpu":
+    if plan.kind == "cpu":
+        # Or glibc gives the largest activations back to the kernel, and faults them in again at every step.
+        variables = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30)} | variables
+    elif plan.kind == "xla-cpu":
         variables |= {"PJRT_DEVICE": "CPU", "CPU_NUM_DEVICES": str(plan.cores)}
     elif plan.kind == "tpu":
         variables["PJRT_DEVICE"] = "TPU"

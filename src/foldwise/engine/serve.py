@@ -5,12 +5,15 @@ Its standard output and error go to the run's log. It talks to the user only thr
 
 import ctypes
 import faulthandler
+import gc
 import importlib
 import os
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -36,12 +39,24 @@ def serve(parent: Connection) -> None:
     signal.signal(signal.SIGTERM, lambda *_: setattr(pulse, "asked_to_stop", True))
     # Read first: until then the parent is blocked, and could not watch this import, which takes seconds.
     plan, request = parent.recv(), parent.recv()
-    from foldwise.engine.workshop import Workshop
+    with _lasting_objects():
+        import timm  # noqa: F401
+
+        from foldwise.engine.workshop import Workshop
 
     with Workshop(plan, pulse) as shop:
         while request:
             send(*_answer(shop, *request))
             request = parent.recv()
+
+
+@contextmanager
+def _lasting_objects() -> Iterator[None]:
+    """Spare the garbage collector what torch and timm create on import: each sweep of it stalls the step."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
 
 
 def _answer(shop: Any, target: str, arguments: tuple[Any, ...]) -> tuple[str, Any]:
