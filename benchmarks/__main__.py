@@ -23,7 +23,6 @@ ROWS = {
     "packing": "packing:measure",
     "tables": "tables:measure",
     "memory": "memory:eight_cores",
-    "memory-bn": "memory:eight_cores_with_batchnorm",
     "growth": "memory:growth",
     "beans": "beans:measure",
     "main": "main_process:measure",

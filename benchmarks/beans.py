@@ -1,10 +1,12 @@
 """One fold on the CPU, from a cold start to a checkpoint and a score. foldwise's time includes packing."""
 
 import importlib.util
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import timm
 
@@ -14,47 +16,65 @@ from benchmarks.harness import Bench, Result, Skip
 from foldwise.core.config import Config, load_config
 
 _EPOCHS = 2
+_SEEDS = 3
+
+Trial = tuple[float, float]
+"""Seconds and accuracy."""
 
 
 def measure(bench: Bench) -> list[Result]:
+    """Everyone trains once for each seed, in turns, so that neither drift nor one seed's luck decides."""
+    configs = [_config(bench, seed) for seed in range(1 if bench.quick else _SEEDS)]
+    model = configs[0].model
+    try:  # Now, so that nobody's time includes the download.
+        timm.create_model(model.name, pretrained=bool(model.pretrained))
+    except Exception as error:
+        raise Skip(f"cannot get the weights of {model.name} ({type(error).__name__})") from error
+
+    peers, ours = _peers(), []
+    theirs: dict[str, list[Trial]] = {peer: [] for peer in peers}
+    for config in configs:
+        (result,), seconds, _ = children.run([partial(foldwise.train, config, fold=0)])
+        ours.append((seconds, result["folds"][0]["score"]))
+        fold = _first_fold(config)
+        for peer, train in peers.items():
+            (accuracy,), seconds, _ = children.run([partial(train, fold, bench.scratch)])
+            theirs[peer].append((seconds, accuracy))
+    return [result for peer in peers for result in _compared(ours, peer, theirs[peer])]
+
+
+def _config(bench: Bench, seed: int) -> Config:
+    """With a folder of its own, so that every run starts cold."""
     overrides = [f"task.root={bench.need('beans')}", "device.kind=cpu", f"train.epochs={_EPOCHS}"]
     if bench.quick:
         overrides += ["model={name: test_resnet, pretrained: false}", "train.image_size=32", "train.epochs=1"]
-    config = load_config("beans", [*overrides, f"paths.data={bench.scratch / 'beans'}"])
-    try:  # Now, so that nobody's time includes the download.
-        timm.create_model(config.model.name, pretrained=bool(config.model.pretrained))
-    except Exception as error:
-        raise Skip(f"cannot get the weights of {config.model.name} ({type(error).__name__})") from error
+    folder = bench.scratch / f"beans-{seed}"
+    return load_config("beans", [*overrides, f"train.seeds=[{seed}]", f"paths.data={folder}"])
 
-    ours = children.run([partial(foldwise.train, config, fold=0)])
-    accuracy, fold = ours.values[0]["folds"][0]["score"], _first_fold(config)
-    peers = {"a plain torch loop": plain_loop.train}
-    if importlib.util.find_spec("lightning"):
-        from benchmarks import lightning_loop
 
-        peers["Lightning"] = lightning_loop.train
-    else:
+def _peers() -> dict[str, Callable[[plain_loop.Fold, Path], float]]:
+    if not importlib.util.find_spec("lightning"):
         print("Lightning is left out: `python -m benchmarks.peers` installs it.")
+        return {"a plain torch loop": plain_loop.train}
+    from benchmarks import lightning_loop
 
-    results = []
-    for peer, train in peers.items():
-        (theirs,), seconds, _ = children.run([partial(train, fold, bench.scratch)])
-        times = f"{ours.seconds:.0f} s and {seconds:.0f} s"
-        scores = f"{accuracy:.3f} and {theirs:.3f} on {len(fold.valid)} photos"
-        results += [
-            Result(
-                "one fold of beans on the CPU: speed", peer, seconds / ours.seconds, at_least=1, detail=times
-            ),
-            Result(
-                "the same: accuracy",
-                peer,
-                round(100 * (accuracy - theirs), 2),
-                "points",
-                at_least=0,
-                detail=scores,
-            ),
-        ]
-    return results
+    return {"a plain torch loop": plain_loop.train, "Lightning": lightning_loop.train}
+
+
+def _compared(ours: list[Trial], peer: str, theirs: list[Trial]) -> list[Result]:
+    (our_seconds, our_scores), (their_seconds, their_scores) = np.transpose(ours), np.transpose(theirs)
+    speed = float(np.median(their_seconds / our_seconds))
+    points = round(100 * float(np.mean(our_scores - their_scores)), 2)
+    times = f"{_listed(our_seconds, 0)} s and {_listed(their_seconds, 0)} s"
+    scores = f"{_listed(our_scores, 3)} and {_listed(their_scores, 3)}"
+    return [
+        Result("one fold of beans on the CPU: speed", peer, speed, at_least=1, detail=times),
+        Result("the same: accuracy", peer, points, "points", at_least=0, detail=scores),
+    ]
+
+
+def _listed(values: np.ndarray, digits: int) -> str:
+    return ", ".join(f"{value:.{digits}f}" for value in values)
 
 
 def _first_fold(config: Config) -> plain_loop.Fold:

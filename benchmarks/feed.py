@@ -71,7 +71,7 @@ def two_workers(bench: Bench) -> list[Result]:
             name: stack.enter_context(Feed(shards, c, effects_on_device=True)) for name, c in configs.items()
         }
         contenders = {name: _epochs(feed, len(shards), 5) for name, feed in feeds.items()}
-        rates = race(contenders, 1 if bench.quick else 5, time.perf_counter)
+        rates = race(contenders, 1 if bench.quick else 15, time.perf_counter)
     return [_ratio("two workers", rates, "two", "one worker", at_least=1.8, per="second")]
 
 
@@ -90,7 +90,7 @@ def tta(bench: Bench) -> list[Result]:
             "ours": lambda: sum(len(batch.rows) for (batch,) in feed.evaluate(rows)),
             "8 passes of the notebook loader": lambda: eight() // 8,
         }
-        rates = _race(bench, contenders, rounds=2)
+        rates = _race(bench, contenders, rounds=3)
     return [_ratio("host side of 8-view TTA", rates, *contenders, at_least=8)]
 
 
@@ -108,7 +108,7 @@ def _passes(loader: Iterable[Any]) -> Work:
     return lambda: sum(len(batch[0]) for batch in loader)
 
 
-def _race(bench: Bench, contenders: dict[str, Work], rounds: int = 3) -> dict[str, float]:
+def _race(bench: Bench, contenders: dict[str, Work], rounds: int = 9) -> dict[str, float]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Idle OpenMP threads spin, which would be charged to the peers.
     try:

@@ -18,13 +18,9 @@ _CORES = 8
 
 
 def eight_cores(bench: Bench) -> list[Result]:
-    """On XLA's CPU devices, whose memory is the host's too. A tiny model keeps that part small."""
-    return _beside_eight(bench, "test_vit", {"depth": 1, "img_size": 32 if bench.quick else 128})
-
-
-def eight_cores_with_batchnorm(bench: Bench) -> list[Result]:
-    """The same with a ResNet, whose step takes gigabytes of the CPU devices' memory. It takes minutes."""
-    return _beside_eight(bench, "test_resnet", {})
+    """On XLA's CPU devices, whose memory is the host's too. Tiny models keep that part small."""
+    vit = {"depth": 1, "img_size": 32 if bench.quick else 128}
+    return [*_beside_eight(bench, "test_resnet", {}), *_beside_eight(bench, "test_vit", vit)]
 
 
 def _beside_eight(bench: Bench, model: str, arguments: dict[str, int]) -> list[Result]:

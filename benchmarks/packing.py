@@ -5,8 +5,8 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -40,30 +40,50 @@ def _speed(bench: Bench) -> list[Result]:
     photos = [path for path in sorted(bench.need("melanoma/jpeg/train").iterdir()) if _is_large(path)]
     if not photos:
         raise Skip("needs photos of 6000x4000")
-    photos = photos[:1] if bench.quick else photos
+    photos = list(islice(cycle(photos), 1 if bench.quick else 28))
 
-    def ours() -> int:
+    def ours(size: int) -> int:
         shutil.rmtree(bench.scratch / "large", ignore_errors=True)
-        return len(pack(_files(photos), bench.scratch / "large", 512, "raw"))
+        return len(pack(_files(photos), bench.scratch / "large", size, "raw"))
 
     def notebook(interpolation: int) -> int:
         for path in photos:
             cv2.resize(cv2.imread(str(path)), (768, 512), interpolation=interpolation)
         return len(photos)
 
-    area, linear = "imread and resize by area", "imread and bilinear resize, which aliases"
-    contenders = {area: partial(notebook, cv2.INTER_AREA), linear: partial(notebook, cv2.INTER_LINEAR)}
-    rates = race({"ours": ours, **contenders}, rounds=1 if bench.quick else 3)
+    linear, area = "imread and resize", "imread and resize by area, which does not alias"
+    contenders = {
+        "512": partial(ours, 512),
+        linear: partial(notebook, cv2.INTER_LINEAR),
+        "640": partial(ours, 640),
+        area: partial(notebook, cv2.INTER_AREA),
+    }
+    with _on_one_cpu():
+        rates = race(contenders, rounds=1 if bench.quick else 5)
+
+    def ratio(what: str, size: str, peer: str, at_least: float | None = None) -> Result:
+        detail = f"{rates[size]:.1f} and {rates[peer]:.1f} photos a CPU-second"
+        return Result(what, peer, rates[size] / rates[peer], at_least=at_least, detail=detail)
+
     return [
-        Result(
-            "packing 6000x4000 photos to 512 px",
-            name,
-            rates["ours"] / rates[name],
-            at_least=4 if name == area else None,
-            detail=f"{rates['ours']:.1f} and {rates[name]:.1f} photos per CPU-second",
-        )
-        for name in contenders
+        ratio("packing 6000x4000 photos to 512 px", "512", linear, at_least=4),
+        ratio("the same", "512", area),
+        ratio("the same to 640 px, the default for training at 512", "640", linear),
     ]
+
+
+@contextmanager
+def _on_one_cpu() -> Iterator[None]:
+    """Packing uses every CPU and the baselines one, and a CPU-second does less when its neighbour is busy."""
+    process, threads = psutil.Process(), cv2.getNumThreads()
+    cpus = process.cpu_affinity()
+    process.cpu_affinity(cpus[:1])
+    cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        process.cpu_affinity(cpus)
+        cv2.setNumThreads(threads)
 
 
 def _memory(bench: Bench) -> Result:

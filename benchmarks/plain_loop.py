@@ -28,7 +28,7 @@ class Fold:
         return notebook.loader(train, batch), notebook.loader(valid, batch, shuffle=False)
 
     def model(self) -> nn.Module:
-        torch.manual_seed(0)
+        torch.manual_seed(self.config.train.seeds[0])
         model, classes = self.config.model, len({*self.train.values()})
         return timm.create_model(model.name, pretrained=bool(model.pretrained), num_classes=classes)
 
