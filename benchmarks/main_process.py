@@ -8,6 +8,7 @@ import multiprocessing
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -29,7 +30,7 @@ from foldwise.engine.pulse import Pulse
 
 _MODELS = {"EfficientNet-B4": "tf_efficientnet_b4", "ResNeXt50": "resnext50_32x4d"}
 _BATCH = 128
-_REPEATS = 7
+_REPEATS = 25
 
 
 def measure(bench: Bench) -> list[Result]:
@@ -67,9 +68,10 @@ def _ceiling(milliseconds: float) -> str:
 
 def _milliseconds(config: Config, shards: ShardSet, plan: Plan) -> dict[str, float]:
     device = open_device(plan)
+    device.plan = replace(plan, kind="tpu")  # So that CPU devices trace the graph that a TPU would run.
     learner = learner_for(config, shards, device)
     with Feed(shards, config, effects_on_device=True) as feed:
-        batches = feed.train(np.arange(20 * _BATCH) % len(shards), (0,))
+        batches = feed.train(np.arange((_REPEATS + 2) * _BATCH) % len(shards), (0,))
         feeding = _median(partial(next, batches), clock=time.thread_time)  # Waiting for workers is not work.
         batch = next(batches)
     hand_over = partial(learner._inputs, batch, seed=0, rate=1.0, updates=0)

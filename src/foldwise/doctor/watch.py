@@ -93,7 +93,8 @@ def _calling_line() -> str:
     frame = inspect.currentframe()
     while frame:
         file = frame.f_code.co_filename
-        if file != __file__ and (not file.startswith(f"{_TORCH}/") or file.startswith(f"{_TORCH}/optim/")):
+        passes_on = file == __file__ or frame.f_code.co_name == "__torch_function__"
+        if not passes_on and (not file.startswith(f"{_TORCH}/") or file.startswith(f"{_TORCH}/optim/")):
             return f"{file.rpartition('site-packages/')[2]}, line {frame.f_lineno}"
         frame = frame.f_back
     return _NOWHERE.line
