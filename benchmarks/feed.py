@@ -2,8 +2,10 @@
 
 import importlib.util
 import itertools
+import operator
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
@@ -60,19 +62,27 @@ def crop_and_flip(bench: Bench) -> list[Result]:
 
 
 def two_workers(bench: Bench) -> list[Result]:
+    """Two loaders that share nothing show what the machine's second CPU is worth at that moment."""
     if host.usable_cpus() < 2:
         raise Skip("needs two CPUs")
     shards = packed(bench)
     with ExitStack() as stack:
-        configs = {
-            name: cassava(f"loader.workers={count}") for name, count in (("one worker", 1), ("two", 2))
+        two, *singles = (
+            stack.enter_context(Feed(shards, cassava(f"loader.workers={count}"), effects_on_device=True))
+            for count in (2, 1, 1)
+        )
+        halves = [_epochs(feed, len(shards), 5) for feed in singles]
+        threads = stack.enter_context(ThreadPoolExecutor(2))
+        contenders = {
+            "one worker": halves[0],
+            "two": _epochs(two, len(shards), 10),
+            "two separate loaders": lambda: sum(threads.map(operator.call, halves)),
         }
-        feeds = {
-            name: stack.enter_context(Feed(shards, c, effects_on_device=True)) for name, c in configs.items()
-        }
-        contenders = {name: _epochs(feed, len(shards), 5) for name, feed in feeds.items()}
-        rates = race(contenders, 1 if bench.quick else 15, time.perf_counter)
-    return [_ratio("two workers", rates, "two", "one worker", at_least=1.8, per="second")]
+        rates = race(contenders, 1 if bench.quick else 25, time.perf_counter)
+    return [
+        _ratio("two workers", rates, "two", "one worker", at_least=1.8, per="second"),
+        _ratio("the same", rates, "two", "two separate loaders", per="second"),
+    ]
 
 
 def tta(bench: Bench) -> list[Result]:
