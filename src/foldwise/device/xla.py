@@ -51,7 +51,7 @@ class XlaDevice(Device):
     def put_rows(self, array: np.ndarray) -> Tensor:
         if self.cores == 1:
             return self.put(array)
-        # Given the whole batch and a sharding, torch_xla would copy the pixels twice more on the way.
+        # Given the whole batch and a sharding, torch_xla takes twice as long to hand it over.
         shares = torch.from_numpy(array).chunk(runtime.addressable_runtime_device_count())
         by_row = self._mesh.get_op_sharding(("batch", *[None] * (array.ndim - 1)))
         return torch_xla._XLAC._global_tensor_from_cpu_shards(shares, by_row)
