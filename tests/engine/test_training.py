@@ -265,6 +265,7 @@ def test_regression_predicts_in_the_targets_own_units(toy_root, tmp_path):
         ("model.name=resnet18.a9_in1k", 'no weights "resnet18.a9_in1k"'),
         ("model={name: test_resnet, args: {depht: 3}}", "depht"),
         ("model={name: test_resnet, pretrained: absent.pth}", "there is no file absent.pth"),
+        ("model={name: 'local-dir:absent', pretrained: true}", "needs the model's config.json"),
         ("model.name=tiny:Tinny", 'Did you mean "Tiny"'),
         ("model.metadata=age", 'no other column "age"'),
         ("train.optimizer=adamv", "timm has none called"),

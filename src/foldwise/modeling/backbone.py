@@ -124,6 +124,11 @@ def _has_fixed_size(name: str) -> bool:
 
 def _explain(model: ModelConfig, error: Exception, *, from_file: bool) -> InputError:
     cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+    if model.name.startswith("local-dir:") and not (from_file or isinstance(error, TypeError)):
+        return InputError(
+            f"model.name: timm cannot load {model.name} ({cause}).",
+            "The folder needs the model's config.json and its weights, as timm saves them.",
+        )
     if isinstance(error, TypeError | AssertionError) or not (from_file or model.pretrained):
         return InputError(
             f"model: timm cannot build {model.name} ({cause}).", "Check model.args and train.image_size."
