@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks import notebook
-from benchmarks.harness import Bench, Result, Skip, race
+from benchmarks.harness import Bench, Result, Skip, race, ratio
 from benchmarks.photos import BATCH, SIZE, cassava, packed, photo_files
 from foldwise.core import host
 from foldwise.data.loader import Feed
@@ -41,10 +41,10 @@ def training(bench: Bench) -> list[Result]:
         rates = _race(bench, contenders)
     what = "training feed, 800x600 to 512 px"
     return [
-        _ratio(what, rates, "raw", "the notebook loader", at_least=8),
-        _ratio("the same", rates, "raw", "the notebook loader with no worker"),
-        _ratio("the same, shards stored as JPEG", rates, "jpeg", "the notebook loader", at_least=3),
-        _ratio("the same, colour and dropout on the host", rates, "host", "the notebook loader"),
+        ratio(what, rates, "raw", "the notebook loader", at_least=8),
+        ratio("the same", rates, "raw", "the notebook loader with no worker"),
+        ratio("the same, shards stored as JPEG", rates, "jpeg", "the notebook loader", at_least=3),
+        ratio("the same, colour and dropout on the host", rates, "host", "the notebook loader"),
     ]
 
 
@@ -58,7 +58,7 @@ def crop_and_flip(bench: Bench) -> list[Result]:
         print("FFCV is left out: `python -m benchmarks.peers` installs it.")
     with Feed(packed(bench), config, effects_on_device=True) as feed:
         rates = _race(bench, peers | {"ours": _epochs(feed, len(files), 4)})
-    return [_ratio("training feed, crop and flip only", rates, "ours", peer, at_least=3) for peer in peers]
+    return [ratio("training feed, crop and flip only", rates, "ours", peer, at_least=3) for peer in peers]
 
 
 def two_workers(bench: Bench) -> list[Result]:
@@ -80,8 +80,8 @@ def two_workers(bench: Bench) -> list[Result]:
         }
         rates = race(contenders, 1 if bench.quick else 25, time.perf_counter)
     return [
-        _ratio("two workers", rates, "two", "one worker", at_least=1.8, per="second"),
-        _ratio("the same", rates, "two", "two separate loaders", per="second"),
+        ratio("two workers", rates, "two", "one worker", at_least=1.8, unit="images a second"),
+        ratio("the same", rates, "two", "two separate loaders", unit="images a second"),
     ]
 
 
@@ -101,7 +101,7 @@ def tta(bench: Bench) -> list[Result]:
             "8 passes of the notebook loader": lambda: eight() // 8,
         }
         rates = _race(bench, contenders, rounds=3)
-    return [_ratio("host side of 8-view TTA", rates, *contenders, at_least=8)]
+    return [ratio("host side of 8-view TTA", rates, *contenders, at_least=8)]
 
 
 def _rows(photos: int, repeats: int) -> np.ndarray:
@@ -125,15 +125,3 @@ def _race(bench: Bench, contenders: dict[str, Work], rounds: int = 9) -> dict[st
         return race(contenders, 1 if bench.quick else rounds)
     finally:
         torch.set_num_threads(threads)
-
-
-def _ratio(
-    what: str,
-    rates: dict[str, float],
-    ours: str,
-    peer: str,
-    at_least: float | None = None,
-    per: str = "CPU-second",
-) -> Result:
-    detail = f"{rates[ours]:.0f} and {rates[peer]:.1f} images a {per}"
-    return Result(what, peer, rates[ours] / rates[peer], at_least=at_least, detail=detail)

@@ -99,3 +99,16 @@ def race(
             count = work()
             rates[name].append(count / max(clock() - start, 1e-6))
     return {name: statistics.median(found[1:]) for name, found in rates.items()}
+
+
+def ratio(
+    what: str,
+    rates: Mapping[str, float],
+    ours: str,
+    peer: str,
+    at_least: float | None = None,
+    unit: str = "images a CPU-second",
+) -> Result:
+    """Two of a race's rates as one row."""
+    detail = f"{rates[ours]:.1f} and {rates[peer]:.1f} {unit}"
+    return Result(what, peer, rates[ours] / rates[peer], at_least=at_least, detail=detail)

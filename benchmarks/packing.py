@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from benchmarks.harness import Bench, Result, Skip, cpu_seconds, race
+from benchmarks.harness import Bench, Result, Skip, cpu_seconds, race, ratio
 from foldwise.core.config.images import ImageOptions
 from foldwise.data.duplicates import duplicate_pairs
 from foldwise.data.image_ref import ImageFolder
@@ -60,15 +60,10 @@ def _speed(bench: Bench) -> list[Result]:
     }
     with _on_one_cpu():
         rates = race(contenders, rounds=1 if bench.quick else 5)
-
-    def ratio(what: str, size: str, peer: str, at_least: float | None = None) -> Result:
-        detail = f"{rates[size]:.1f} and {rates[peer]:.1f} photos a CPU-second"
-        return Result(what, peer, rates[size] / rates[peer], at_least=at_least, detail=detail)
-
     return [
-        ratio("packing 6000x4000 photos to 512 px", "512", linear, at_least=4),
-        ratio("the same", "512", area),
-        ratio("the same to 640 px, the default for training at 512", "640", linear),
+        ratio("packing 6000x4000 photos to 512 px", rates, "512", linear, at_least=4),
+        ratio("the same", rates, "512", area),
+        ratio("the same to 640 px, the default for training at 512", rates, "640", linear),
     ]
 
 
