@@ -16,7 +16,7 @@ help: ## List these targets
 setup: $(READY) ## Create .venv from requirements.txt (every other target does this first)
 
 demo: $(READY) ## Run the whole pipeline on handwritten digits, with nothing to download
-	@$(BIN)/python -m foldwise.stages.demo $(SET)
+	@$(BIN)/python -m foldwise.commands.demo $(SET)
 
 download: ## Fetch the competition's files from Kaggle
 folds: ## Split the training rows into stratified folds

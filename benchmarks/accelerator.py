@@ -8,13 +8,13 @@ import numpy as np
 
 from benchmarks import children
 from benchmarks.harness import Bench, Result, Skip, race
-from benchmarks.learner import learner_for
+from benchmarks.learner import state_for
 from benchmarks.photos import cassava, packed
-from foldwise.core.config import Config
-from foldwise.data.loader import Feed
+from foldwise.config import Config
+from foldwise.data.loader import Loader
 from foldwise.data.shards import ShardSet
 from foldwise.device import open_device
-from foldwise.device.plan import Plan, choose, environment
+from foldwise.device.plan import DevicePlan, choose, environment
 
 _ROWS_A_CORE = 16
 
@@ -33,16 +33,16 @@ def measure(bench: Bench) -> list[Result]:
     return [Result(what, "the same step on a batch already on the device", share, "%", 90, detail=detail)]
 
 
-def _rates(config: Config, shards: ShardSet, plan: Plan, steps: int) -> dict[str, float]:
+def _rates(config: Config, shards: ShardSet, plan: DevicePlan, steps: int) -> dict[str, float]:
     device = open_device(plan)
-    learner = learner_for(config, shards, device)
+    learner = state_for(config, shards, device)
     rows, epochs = np.arange(steps * config.train.batch_size) % len(shards), itertools.count()
-    with Feed(shards, config, effects_on_device=True) as feed:
+    with Loader(shards, config, effects_on_device=True) as feed:
         inputs = learner._inputs(next(feed.train(rows, (0,))), seed=0, rate=0.1, updates=0)
 
         def fed() -> int:
             for step, batch in enumerate(feed.train(rows, (next(epochs),))):
-                learner.learn(batch, step, rate=0.1, updates=step)
+                learner.train_step(batch, step, rate=0.1, updates=step)
             device.wait()
             return len(rows)
 

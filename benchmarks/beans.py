@@ -13,7 +13,7 @@ import timm
 import foldwise
 from benchmarks import children, plain_loop
 from benchmarks.harness import Bench, Result, Skip
-from foldwise.core.config import Config, load_config
+from foldwise.config import Config, load_config
 
 _EPOCHS = 2
 _SEEDS = 3

@@ -2,32 +2,34 @@
 
 import numpy as np
 
-from foldwise.core.config import Config
-from foldwise.core.config.section import Spec
-from foldwise.core.task import Task
+from foldwise.artifacts.task import Task
+from foldwise.config import Config
+from foldwise.config.section import Spec
 from foldwise.data.shards import ShardSet
 from foldwise.device.base import Device
-from foldwise.engine.learner import Learner
-from foldwise.engine.lesson import Lesson
-from foldwise.modeling.card import Card
-from foldwise.modeling.head import Head
 from foldwise.modeling.metadata import Metadata
+from foldwise.modeling.spec import ModelSpec
+from foldwise.targets.output import OutputTransform
+from foldwise.training.fold_data import FoldData
+from foldwise.training.state import TrainState
 
 
-def learner_for(config: Config, shards: ShardSet, device: Device) -> Learner:
+def state_for(config: Config, shards: ShardSet, device: Device) -> TrainState:
     task = Task(
         id="id", kind="multiclass", outputs=tuple("01234"), targets=("label",), metric=Spec(name="accuracy")
     )
     rows = np.arange(len(shards))
     labels = np.eye(5, dtype=np.float32)[rows % 5]
-    card = Card(
+    spec = ModelSpec(
         task=task,
-        head=Head.for_task(task, labels),
+        head=OutputTransform.for_task(task, labels),
         metadata=Metadata(),
         model=config.model,
         image_size=config.train.image_size,
         stored_size=shards.size,
         image_options=config.task.images,
     )
-    lesson = Lesson(card, rows, rows[:0], labels, labels[:, :0], class_weights=None, sampling_weights=None)
-    return Learner(config, lesson, device, seed=0)
+    fold_data = FoldData(
+        spec, rows, rows[:0], labels, labels[:, :0], class_weights=None, sampling_weights=None
+    )
+    return TrainState(config, fold_data, device, seed=0)

@@ -16,17 +16,17 @@ import torch
 
 from benchmarks import children
 from benchmarks.harness import Bench, Result, Skip
-from benchmarks.learner import learner_for
+from benchmarks.learner import state_for
 from benchmarks.photos import cassava, packed
-from foldwise.core.config import Config
+from foldwise.config import Config
 from foldwise.core.errors import InputError
-from foldwise.data.loader import Feed
+from foldwise.data.loader import Loader
 from foldwise.data.shards import ShardSet
 from foldwise.device import hardware, open_device
 from foldwise.device.base import Device
-from foldwise.device.plan import Plan, choose, environment
-from foldwise.engine.learner import Learner
-from foldwise.engine.pulse import Pulse
+from foldwise.device.plan import DevicePlan, choose, environment
+from foldwise.runtime.heartbeat import Heartbeat
+from foldwise.training.state import TrainState
 
 _MODELS = {"EfficientNet-B4": "tf_efficientnet_b4", "ResNeXt50": "resnext50_32x4d"}
 _BATCH = 128
@@ -66,11 +66,11 @@ def _ceiling(milliseconds: float) -> str:
     return f"at most {1000 * _BATCH / milliseconds:,.0f} images a second"
 
 
-def _milliseconds(config: Config, shards: ShardSet, plan: Plan) -> dict[str, float]:
+def _milliseconds(config: Config, shards: ShardSet, plan: DevicePlan) -> dict[str, float]:
     device = open_device(plan)
     device.plan = replace(plan, kind="tpu")  # So that CPU devices trace the graph that a TPU would run.
-    learner = learner_for(config, shards, device)
-    with Feed(shards, config, effects_on_device=True) as feed:
+    learner = state_for(config, shards, device)
+    with Loader(shards, config, effects_on_device=True) as feed:
         batches = feed.train(np.arange((_REPEATS + 2) * _BATCH) % len(shards), (0,))
         feeding = _median(partial(next, batches), clock=time.thread_time)  # Waiting for workers is not work.
         batch = next(batches)
@@ -84,7 +84,7 @@ def _milliseconds(config: Config, shards: ShardSet, plan: Plan) -> dict[str, flo
     }
 
 
-def _tracing(learner: Learner, inputs: dict[str, torch.Tensor], device: Device) -> float:
+def _tracing(learner: TrainState, inputs: dict[str, torch.Tensor], device: Device) -> float:
     """What a lazy step does before the cores start: run the Python, then walk the graph for its hash."""
     from torch_xla import _XLAC
 
@@ -112,8 +112,8 @@ def _logging() -> float:
     """The loop's two heartbeats, which also drive the parent's progress bar."""
     parent, child = multiprocessing.Pipe()
     with parent, child:
-        pulse = Pulse(child.send)
-        return 2 * _median(partial(pulse.beat, "training", done=1, total=100, title="fold 0, epoch 1/10"))
+        heartbeat = Heartbeat(child.send)
+        return 2 * _median(partial(heartbeat.beat, "training", done=1, total=100, title="fold 0, epoch 1/10"))
 
 
 def _median(

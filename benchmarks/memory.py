@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks import children
 from benchmarks.harness import Bench, Result, Skip
 from foldwise import train
+from foldwise.config import Config, load_config
 from foldwise.core import console
-from foldwise.core.config import Config, load_config
 from foldwise.core.errors import InputError
 from foldwise.core.records import key_of
 from foldwise.device.plan import choose, environment

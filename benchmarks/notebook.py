@@ -11,7 +11,7 @@ import torch
 from albumentations.pytorch import ToTensorV2
 from torch.utils.data import DataLoader, Dataset
 
-from foldwise.core.config import Config
+from foldwise.config import Config
 
 
 class Photos(Dataset):

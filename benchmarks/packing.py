@@ -17,11 +17,11 @@ import psutil
 from PIL import Image
 
 from benchmarks.harness import Bench, Result, Skip, cpu_seconds, race, ratio
-from foldwise.core.config.images import ImageOptions
+from foldwise.config.images import ImageOptions
 from foldwise.data.duplicates import duplicate_pairs
 from foldwise.data.image_ref import ImageFolder
-from foldwise.data.images import ImageFiles
-from foldwise.data.images.hashes import HASH
+from foldwise.data.readers import ImageFiles
+from foldwise.data.readers.hashes import HASH
 from foldwise.data.shards.writer import pack
 
 _PACK = """

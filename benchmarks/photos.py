@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Bench, Skip
-from foldwise.core.config import Config, load_config
-from foldwise.core.config.images import ImageOptions
+from foldwise.config import Config, load_config
+from foldwise.config.images import ImageOptions
 from foldwise.data.image_ref import ImageFolder
-from foldwise.data.images import ImageFiles
+from foldwise.data.readers import ImageFiles
 from foldwise.data.shards import ShardSet, stored_size
 from foldwise.data.shards.format import Storage
 from foldwise.data.shards.writer import pack

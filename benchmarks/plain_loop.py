@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from benchmarks import notebook
-from foldwise.core.config import Config
+from foldwise.config import Config
 
 
 @dataclass(frozen=True)

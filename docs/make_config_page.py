@@ -7,9 +7,9 @@ from pathlib import Path
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from foldwise.core.config import Config
-from foldwise.core.config.mistakes import sections_in
-from foldwise.core.config.section import Spec
+from foldwise.config import Config
+from foldwise.config.mistakes import sections_in
+from foldwise.config.section import Spec
 
 INTRODUCTION = """\
 # Config keys

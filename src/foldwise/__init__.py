@@ -23,7 +23,7 @@ from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime
 
 if TYPE_CHECKING:
-    from foldwise.core.config import ConfigSource
+    from foldwise.config import ConfigSource
 
 __version__ = "0.1.0"
 __all__ = [
@@ -115,11 +115,11 @@ def report(config: ConfigSource, *overrides: str) -> dict[str, Any]:
 
 def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
     """In a Kaggle notebook, predict the mounted test set from a bundle and write submission.csv."""
-    return importlib.import_module("foldwise.stages.infer").infer(bundle)
+    return importlib.import_module("foldwise.commands.infer").infer(bundle)
 
 
 def _stage(verb: str, config: ConfigSource, overrides: tuple[str, ...], **options: Any) -> dict[str, Any]:
-    from foldwise.core.config import load_config
+    from foldwise.config import load_config
     from foldwise.device.plan import is_follower
 
     checked = load_config(config, overrides)
@@ -129,7 +129,7 @@ def _stage(verb: str, config: ConfigSource, overrides: tuple[str, ...], **option
             return {}
         verb = "train"
     try:
-        return getattr(importlib.import_module(f"foldwise.stages.{verb}"), verb)(checked, **options)
+        return getattr(importlib.import_module(f"foldwise.commands.{verb}"), verb)(checked, **options)
     except OutOfTime as stop:
         # An exception would fail a Kaggle notebook, and with it the output that holds the checkpoint.
         console.say(str(stop))

@@ -1,11 +1,11 @@
 import pytest
 
-from foldwise.core.config import load_config
-from foldwise.core.config.training import DeviceConfig
+from foldwise.config import load_config
+from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import InputError
 from foldwise.device import hardware
-from foldwise.device.plan import Plan, check_batch, choose, environment
-from foldwise.engine import budget
+from foldwise.device.plan import DevicePlan, check_batch, choose, environment
+from foldwise.runtime import deadline
 
 needs_xla = pytest.mark.skipif(not hardware.version("torch_xla"), reason="needs torch_xla")
 
@@ -66,14 +66,14 @@ def test_children_start_without_stale_variables(monkeypatch):
     stale = {"TPU_PROCESS_ADDRESSES": "local", "CLOUD_TPU_TASK_ID": "0", "XLA_USE_BF16": "1"}
     for name, value in stale.items():
         monkeypatch.setenv(name, value)
-    plan = Plan("tpu", 8, "auto", "")
+    plan = DevicePlan("tpu", 8, "auto", "")
     assert not stale.keys() & environment(plan).keys()
     assert environment(plan.one_core(), core=5)["TPU_VISIBLE_CHIPS"] == "5"
 
 
 def test_the_budget_is_nine_hours_on_a_kaggle_tpu_and_keeps_a_reserve(monkeypatch):
-    plan = Plan("tpu", 8, "auto", "")
-    assert budget.limit_seconds(load_config({}), plan) is None
+    plan = DevicePlan("tpu", 8, "auto", "")
+    assert deadline.limit_seconds(load_config({}), plan) is None
     monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
-    assert budget.limit_seconds(load_config({}), plan) == 9 * 3600
-    assert budget.deadline(load_config({}, ["train.hours=3"]), plan, 100) == 100 + 3 * 3600 - 900
+    assert deadline.limit_seconds(load_config({}), plan) == 9 * 3600
+    assert deadline.deadline(load_config({}, ["train.hours=3"]), plan, 100) == 100 + 3 * 3600 - 900

@@ -13,4 +13,5 @@ def root(tmp_path_factory):
 def config(root, tmp_path, monkeypatch):
     """The toy competition with the tiny model of planted.py, which is sound until it is given args."""
     monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
-    return toy_config(root, tmp_path) | {"model": {"name": f"{Path(__file__).with_name('planted.py')}:model"}}
+    planted = Path(__file__).parents[1] / "helpers" / "planted.py"
+    return toy_config(root, tmp_path) | {"model": {"name": f"{planted}:model"}}

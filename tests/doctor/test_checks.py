@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import pytest
 
+from foldwise.commands.folds import prepare
+from foldwise.config import load_config
+from foldwise.config.training import DeviceConfig
 from foldwise.core import host
-from foldwise.core.config import load_config
-from foldwise.core.config.training import DeviceConfig
 from foldwise.device import hardware
-from foldwise.device.plan import Plan
+from foldwise.device.plan import DevicePlan
 from foldwise.doctor import resource_checks
 from foldwise.doctor.feed_checks import check_feed, check_transforms
 from foldwise.doctor.measurements import Call, FeedSpeed, Place, Steps, Survey, Trace
 from foldwise.doctor.resource_checks import Workload, check_disk, check_memory, check_time, projected_seconds
 from foldwise.doctor.setup_checks import check_cores, check_environment, check_versions
 from foldwise.doctor.step_checks import check_recompiles, check_transfers
-from foldwise.stages.folds import prepare
 
 GB = 10**9
-TPU = Plan("tpu", 8, "auto", "found 8 TPU chips")
+TPU = DevicePlan("tpu", 8, "auto", "found 8 TPU chips")
 MODEL = Survey(weight_bytes=GB // 10, activation_bytes=GB, process_bytes=GB)
 FEED = FeedSpeed(1000, 250, 4, GB // 10, {})
 STEPS = Steps([Trace(), Trace()], [Trace()], Trace(), True, 1.0, 2.0, 0.5, 100.0, 3 * GB)
@@ -64,7 +64,7 @@ def test_environment(monkeypatch, name, value, level):
     [
         (TPU, 5, "ok", "8 cores"),
         (replace(TPU, cores=1), 5, "warn", "1 of the 8"),
-        (Plan("cpu", 1, "auto", ""), 5, "warn", "has a TPU"),
+        (DevicePlan("cpu", 1, "auto", ""), 5, "warn", "has a TPU"),
         (replace(TPU, mode="folds"), 5, "warn", "3 of 8 cores idle"),
         (replace(TPU, mode="folds"), 16, "ok", "8 cores"),
     ],
@@ -93,7 +93,7 @@ def test_memory(work, monkeypatch):
     assert check_memory(work(), MODEL, GB).level == "ok"
     assert "about 3.4 GB" in check_memory(work(), MODEL, GB, FEED, STEPS).message
     assert "will not stay cached" in check_memory(work(), MODEL, 7 * GB).message
-    on_cpu = check_memory(work(plan=Plan("cpu", 1, "auto", "")), MODEL, GB)
+    on_cpu = check_memory(work(plan=DevicePlan("cpu", 1, "auto", "")), MODEL, GB)
     assert on_cpu.level == "fail" and "train.batch_size" in on_cpu.remedy
     crowd = check_memory(work("loader.workers=200"), MODEL, GB)
     assert crowd.level == "fail" and crowd.remedy == "Lower loader.workers."

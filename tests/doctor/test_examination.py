@@ -12,9 +12,9 @@ import yaml
 
 import foldwise
 from foldwise.device import hardware, plan
-from foldwise.engine import crew
+from foldwise.runtime import pool
 
-PLANTED = Path(__file__).with_name("planted.py")
+PLANTED = Path(__file__).parents[1] / "helpers" / "planted.py"
 needs_xla = pytest.mark.skipif(not hardware.version("torch_xla"), reason="needs torch_xla")
 
 
@@ -92,7 +92,7 @@ def test_one_core_of_eight_fails_and_nothing_is_tried_that_would_exhaust_the_mem
     def one_core(*args, **kwargs):
         return plan.environment(*args, **kwargs) | {"CPU_NUM_DEVICES": "1"}
 
-    monkeypatch.setattr(crew, "environment", one_core)
+    monkeypatch.setattr(pool, "environment", one_core)
     result = foldwise.doctor(config, "device.kind=xla-cpu", "train.batch_size=800000000")
     assert "1 of the 8 cores" in said(result, "fail")["cores"]
     assert "No step was tried" in said(result, "fail")["memory"]

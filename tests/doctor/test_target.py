@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import foldwise
+from foldwise.config import load_config
 from foldwise.core import host
-from foldwise.core.config import load_config
 from foldwise.device import hardware
 from foldwise.doctor.target import compiler, environment
 from foldwise.doctor.target.fit import judge_memory

@@ -10,9 +10,9 @@ import pytest
 from workbench import FOLD_0, oof_of, train_here
 
 import foldwise
-from foldwise.core.blend import BlendRecord
-from foldwise.core.config import load_config
-from foldwise.core.ledger import read_ledger
+from foldwise.artifacts.blends import BlendRecord
+from foldwise.artifacts.ledger import read_ledger
+from foldwise.config import load_config
 from foldwise.data.shards import ShardSet
 
 STORED = Path(__file__).with_name("format1")

@@ -6,15 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from foldwise.core.config.section import Spec
-from foldwise.core.config.training import PredictConfig, TrainConfig
-from foldwise.core.task import Task
-from foldwise.modeling import tta
-from foldwise.modeling.balance import sampling_weights
+from foldwise.artifacts.task import Task
+from foldwise.config.section import Spec
+from foldwise.config.training import PredictConfig, TrainConfig
+from foldwise.inference import tta
 from foldwise.modeling.losses import Criterion, _tempered_softmax
 from foldwise.modeling.metadata import Metadata
 from foldwise.modeling.mixing import draw_mix, mixed
-from foldwise.modeling.schedule import rate_factor
+from foldwise.targets.balance import sampling_weights
+from foldwise.training.schedule import rate_factor
 
 LOGITS = torch.randn(6, 4, generator=torch.Generator().manual_seed(0)) * 3
 LABELS = torch.tensor([0, 1, 2, 3, 1, 1])

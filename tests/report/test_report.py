@@ -14,8 +14,8 @@ from sklearn.metrics import accuracy_score, confusion_matrix
 from toy import toy_config, write_competition
 
 import foldwise
-from foldwise.core.config import load_config
-from foldwise.core.ledger import Entry, note
+from foldwise.artifacts.ledger import Entry, note
+from foldwise.config import load_config
 from foldwise.report.photos import wrong_rows
 
 ODD_CLASS, ODD_ID = "<b>$x^$ & 葉", "<i>a&b"

@@ -1,1 +1,1 @@
-"""What every other layer shares: config, task, records, atomic files, plug-ins and errors."""
+"""Plumbing: errors, the console, atomic files, records, tables and plug-ins."""

@@ -3,16 +3,18 @@
 import importlib
 import importlib.util
 import inspect
+import pkgutil
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.records import key_of
 
 Factory = Callable[..., Any]
+T = TypeVar("T")
 
 
 def is_plugin(name: str) -> bool:
@@ -56,6 +58,15 @@ def call(factory: Factory, key: str, /, *args: Any, **kwargs: Any) -> Any:
         named = [p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         takes = f" It takes: {', '.join(named[len(args) :])}." if named[len(args) :] else ""
         raise InputError(f"{key}: {error}", f"Correct {key}.args.{takes}") from error
+
+
+def implementations(base: type[T], package: str) -> list[type[T]]:
+    """The concrete subclasses of `base` in `package`, so that a new file there needs no registering."""
+    found: list[type[T]] = []
+    for info in pkgutil.iter_modules(importlib.import_module(package).__path__, f"{package}."):
+        classes = inspect.getmembers(importlib.import_module(info.name), inspect.isclass)
+        found += [each for _, each in classes if each.__module__ == info.name and issubclass(each, base)]
+    return [each for each in found if not inspect.isabstract(each)]
 
 
 def _import_file(path: Path) -> ModuleType:

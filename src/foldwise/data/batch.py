@@ -30,7 +30,7 @@ class Batch:
     """float32, (batch, k): colour and dropout that are still to be applied, on the device."""
 
 
-class Window(NamedTuple):
+class Crop(NamedTuple):
     """A square part of an image, to predict from. The default is the largest centred square."""
 
     scale: float = 1.0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from foldwise.core.task import Task
+from foldwise.artifacts.task import Task
 from foldwise.data.image_ref import ImageFolder
 
 

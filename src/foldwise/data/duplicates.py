@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from foldwise.config import Config
 from foldwise.core import console
-from foldwise.core.config import Config
 from foldwise.data.competition import Competition
-from foldwise.data.images import ImageFiles
-from foldwise.data.images.hashes import hash_files
-from foldwise.data.images.problems import nothing_found
+from foldwise.data.readers import ImageFiles
+from foldwise.data.readers.hashes import hash_files
+from foldwise.data.readers.problems import nothing_found
 
 _BITS = 64
 _MOST_TABLES = 200

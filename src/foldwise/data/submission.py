@@ -6,19 +6,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from foldwise.artifacts.predictions import Predictions
+from foldwise.artifacts.task import Task
+from foldwise.config import Config
 from foldwise.core import csv
-from foldwise.core.config import Config
 from foldwise.core.errors import InputError, some
 from foldwise.core.files import atomic
-from foldwise.core.predictions import Predictions
-from foldwise.core.task import Task
 from foldwise.data.tables import load_test
 from foldwise.data.tables.labels import are_numbers, names_in
 from foldwise.data.tables.layout import Layout
-from foldwise.data.tables.sample import Sample, read_sample
+from foldwise.data.tables.sample import SampleSubmission, read_sample
 from foldwise.data.tables.table import MISSING, Table, each_distinct, find_ids, plain
-from foldwise.scoring.decisions import decide
-from foldwise.scoring.metrics import metric_for
+from foldwise.metrics.metric import metric_for
+from foldwise.targets.decisions import decide
 
 _AGAIN = "Write it again with `make ensemble`."
 
@@ -45,10 +45,10 @@ def check_submission(config: Config, root: str, task: Task, path: Path) -> None:
     _check(_sample(config, root, task), path, str(path))
 
 
-def _sample(config: Config, root: str, task: Task) -> Sample:
+def _sample(config: Config, root: str, task: Task) -> SampleSubmission:
     """The competition's own, or else one that is laid out like the training table."""
     if (table := read_sample(config.task, Layout(root))) is not None:
-        return Sample(table, task)
+        return SampleSubmission(table, task)
     ids = load_test(config, root, task).ids
     if task.encoding == "long":
         ids = np.array([f"{image}_{output}" for image in ids for output in task.outputs], object)
@@ -57,10 +57,10 @@ def _sample(config: Config, root: str, task: Task) -> Sample:
     )
     if task.kind == "multiclass" and not metric_for(task).needs_decisions:
         frame = frame[[task.id]].assign(**dict.fromkeys(task.outputs, ""))
-    return Sample(Table("the test set", frame), task)
+    return SampleSubmission(Table("the test set", frame), task)
 
 
-def _values(sample: Sample, predictions: Predictions) -> np.ndarray:
+def _values(sample: SampleSubmission, predictions: Predictions) -> np.ndarray:
     """The predictions for each of the sample's rows."""
     at = find_ids(predictions.ids, sample.images)
     sample.table.refuse(sample.id, at < 0, "has no prediction", "Predict again, for this test set.")
@@ -72,7 +72,9 @@ def _values(sample: Sample, predictions: Predictions) -> np.ndarray:
     return values
 
 
-def _answers(sample: Sample, values: np.ndarray, thresholds: Sequence[float] | None) -> dict[str, np.ndarray]:
+def _answers(
+    sample: SampleSubmission, values: np.ndarray, thresholds: Sequence[float] | None
+) -> dict[str, np.ndarray]:
     task, first = sample.task, sample.answers[0]
     names = np.array(task.outputs, object)
     if sample.shape == "names":
@@ -98,35 +100,35 @@ def _answers(sample: Sample, values: np.ndarray, thresholds: Sequence[float] | N
     return {column: values[:, at] for column, at in zip(sample.answers, sample.outputs, strict=True)}
 
 
-def _wants_labels(sample: Sample) -> bool:
+def _wants_labels(sample: SampleSubmission) -> bool:
     """Placeholders of 0 say nothing, so the metric decides; a fraction or a class's name does say."""
     if sample.shown and sample.shown <= set(sample.task.classes) and not are_numbers(sample.shown):
         return True
     return metric_for(sample.task).needs_decisions and not sample.shows_fractions
 
 
-def _wants_class_names(sample: Sample) -> bool:
+def _wants_class_names(sample: SampleSubmission) -> bool:
     classes = {*sample.task.classes, ""}
     return (
         len(classes) > 1 and sample.shape == "columns" and sample.shown <= classes and _wants_labels(sample)
     )
 
 
-def _wants_second_class(sample: Sample) -> bool:
+def _wants_second_class(sample: SampleSubmission) -> bool:
     """Whether a two-class task's only column is for a probability."""
     if len(sample.task.outputs) != 2 or not are_numbers(sample.shown):
         return False
     return sample.shows_fractions or not metric_for(sample.task).needs_decisions
 
 
-def _guesses(sample: Sample) -> int:
+def _guesses(sample: SampleSubmission) -> int:
     """How many classes a row lists, best first: more than one where the sample's rows do."""
     classes = set(sample.task.outputs)
     lists = [text.split() for text in sample.shown if text not in classes]
     return max([1, *(len(names) for names in lists if classes.issuperset(names))])
 
 
-def _check(sample: Sample, path: Path, name: str) -> None:
+def _check(sample: SampleSubmission, path: Path, name: str) -> None:
     table, wanted = Table(name, csv.read_table(path, name, sample.table.columns, respell=False)), sample.table
     if table.columns != wanted.columns:
         raise InputError(
@@ -153,7 +155,7 @@ def _check_text(path: Path, name: str, columns: list[str]) -> None:
         )
 
 
-def _check_ids(table: Table, sample: Sample) -> None:
+def _check_ids(table: Table, sample: SampleSubmission) -> None:
     ids, wanted, source = table[sample.id], sample.table[sample.id], sample.table.name
     if np.array_equal(ids, wanted):
         return
@@ -168,7 +170,7 @@ def _check_ids(table: Table, sample: Sample) -> None:
     table.refuse(sample.id, ids != wanted, f"is out of the order of {source}", _AGAIN)
 
 
-def _check_answers(table: Table, column: str, sample: Sample) -> None:
+def _check_answers(table: Table, column: str, sample: SampleSubmission) -> None:
     task = sample.task
     if sample.shape == "names" or (sample.shape == "class" and not _wants_second_class(sample)):
         classes = set(task.outputs)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from foldwise.device.peers import Peers
-from foldwise.device.plan import Plan
+from foldwise.device.plan import DevicePlan
 
 Step = Callable[[dict[str, Tensor]], Tensor | None]
 
@@ -30,7 +30,7 @@ class Counters:
 
 
 class Device(ABC):
-    plan: Plan
+    plan: DevicePlan
     cores: int
     precision: str
     peers: Peers

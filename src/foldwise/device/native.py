@@ -13,11 +13,11 @@ from torch import Tensor, nn
 from foldwise.device.base import Device, parameters_of
 from foldwise.device.batch_norm import SpreadBatchNorm
 from foldwise.device.peers import Peers
-from foldwise.device.plan import Plan
+from foldwise.device.plan import DevicePlan
 
 
 class NativeDevice(Device):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: DevicePlan) -> None:
         self.plan, self.cores, self.precision = plan, plan.cores, plan.precision
         self._cuda = plan.kind == "cuda"
         self.target = torch.device("cpu")

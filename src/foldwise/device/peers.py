@@ -24,7 +24,7 @@ class Peers:
         return cls(dist.get_rank(), dist.get_world_size(), dist.new_group(backend="gloo"))
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """Whether this process does the talking and the writing."""
         return self.rank == 0
 
@@ -46,7 +46,7 @@ class Peers:
             dist.all_gather_object(values, value, group=self.group)
         return values
 
-    def largest(self, value: int) -> int:
+    def all_reduce_max(self, value: int) -> int:
         if self.count == 1:
             return value
         box = torch.tensor(value)

@@ -3,8 +3,8 @@
 import os
 from dataclasses import dataclass, replace
 
+from foldwise.config.training import DeviceConfig
 from foldwise.core import host
-from foldwise.core.config.training import DeviceConfig
 from foldwise.core.errors import InputError
 from foldwise.device import hardware
 
@@ -12,7 +12,7 @@ _NAMES = {"tpu": "TPU", "cuda": "CUDA", "cpu": "CPU", "xla-cpu": "XLA on CPU"}
 
 
 @dataclass(frozen=True)
-class Plan:
+class DevicePlan:
     kind: str
     cores: int
     precision: str
@@ -30,11 +30,11 @@ class Plan:
     def label(self) -> str:
         return f"{_NAMES[self.kind]}, {self.cores} core{'s' * (self.cores > 1)}"
 
-    def one_core(self) -> "Plan":
+    def one_core(self) -> "DevicePlan":
         # A chip of a TPU v2 or v3 holds two cores.
         return replace(self, cores=1, mode="data", exact=self.kind != "tpu")
 
-    def alone(self) -> "Plan":
+    def alone(self) -> "DevicePlan":
         """As much of the device as a single process can drive."""
         return replace(self, mode="data") if self.is_xla else self.one_core()
 
@@ -49,9 +49,9 @@ def is_follower() -> bool:
     return launched_ranks() > 1 and os.environ["RANK"] != "0"
 
 
-def choose(config: DeviceConfig) -> Plan:
+def choose(config: DeviceConfig) -> DevicePlan:
     kind, reason = _detect() if config.kind == "auto" else (config.kind, f"device.kind is {config.kind}")
-    plan = Plan(kind, _cores(config, kind), config.precision, reason, config.mode, config.replay)
+    plan = DevicePlan(kind, _cores(config, kind), config.precision, reason, config.mode, config.replay)
     if plan.is_xla:
         _require_xla(kind)
     if config.precision == "fp16" and kind != "cuda":
@@ -76,7 +76,7 @@ def check_batch(batch_size: int, cores: int) -> None:
         )
 
 
-def environment(plan: Plan, *, core: int | None = None, sharing: int = 1) -> dict[str, str]:
+def environment(plan: DevicePlan, *, core: int | None = None, sharing: int = 1) -> dict[str, str]:
     """A child's environment. `core` confines it to that core; `sharing` children divide the CPUs."""
     stale = hardware.stale_variables()
     variables = {name: value for name, value in os.environ.items() if name not in stale}

@@ -21,12 +21,12 @@ from foldwise.core.errors import InputError
 from foldwise.device.base import Counters, Device, Step, parameters_of
 from foldwise.device.batch_norm import SpreadBatchNorm
 from foldwise.device.peers import Peers
-from foldwise.device.plan import Plan
+from foldwise.device.plan import DevicePlan
 from foldwise.device.xla_replay import XlaStep, host_reads
 
 
 class XlaDevice(Device):
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: DevicePlan) -> None:
         runtime.use_spmd()
         self.cores = runtime.global_runtime_device_count()
         if self.cores < plan.cores or (plan.exact and self.cores != plan.cores):

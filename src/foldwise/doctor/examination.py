@@ -6,22 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from foldwise.core.config import Config
+from foldwise.config import Config
 from foldwise.core.errors import FoldwiseError
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
 from foldwise.device import hardware
-from foldwise.device.plan import Plan, check_batch, choose
+from foldwise.device.plan import DevicePlan, check_batch, choose
 from foldwise.doctor import resource_checks as resources
 from foldwise.doctor.feed_checks import check_feed, check_transforms
 from foldwise.doctor.finding import Finding
 from foldwise.doctor.measurements import FeedSpeed, Steps, Survey
 from foldwise.doctor.resource_checks import Workload
-from foldwise.doctor.sample import Sample
+from foldwise.doctor.sample import TrialImages
 from foldwise.doctor.setup_checks import check_cores
 from foldwise.doctor.step_checks import check_steps
 from foldwise.doctor.variant import variant
-from foldwise.engine.crew import Crew
+from foldwise.runtime.pool import WorkerPool
 
 _STAND_IN_BATCH = 2
 
@@ -37,7 +37,7 @@ class Examination(ExitStack):
         self.steps: Steps | None = None
         self.seconds: float | None = None
 
-    def findings(self, sample: Sample | None) -> Iterator[Finding]:
+    def findings(self, sample: TrialImages | None) -> Iterator[Finding]:
         yield self._start()
         survey: Survey = self._call("survey", self._config, self._competition)
         shard_bytes = sample.shard_bytes if sample else 0
@@ -74,7 +74,7 @@ class Examination(ExitStack):
         self._work = Workload(self._config, plan, self._folds)
         return check_cores(plan, self._work.fits)
 
-    def _take_steps(self, sample: Sample) -> list[Finding]:
+    def _take_steps(self, sample: TrialImages) -> list[Finding]:
         config = self._config
         if not self._has_device:
             config = variant(config, train={"batch_size": _STAND_IN_BATCH})
@@ -85,7 +85,7 @@ class Examination(ExitStack):
         self.steps = steps if self._has_device else None
         return check_steps(steps)
 
-    def _time_feed(self, sample: Sample) -> list[Finding]:
+    def _time_feed(self, sample: TrialImages) -> list[Finding]:
         # One loader with every process's workers: they would share the same CPUs.
         config = variant(self._config, loader={"workers": self._work.workers})
         try:
@@ -97,22 +97,22 @@ class Examination(ExitStack):
         self.feed, appetite = feed, self._work.appetite(self.steps) if self.steps else None
         return [check_feed(feed, appetite, sample.shards.storage), check_transforms(feed)]
 
-    def _hire(self, plan: Plan) -> None:
-        self._crew = self.enter_context(Crew(plan, self._config.device, self._log))
+    def _hire(self, plan: DevicePlan) -> None:
+        self._pool = self.enter_context(WorkerPool(plan, self._config.device, self._log))
 
     def _call(self, function: str, *arguments: Any) -> Any:
-        return self._crew.call(f"foldwise.doctor.trial:{function}", *arguments)
+        return self._pool.call(f"foldwise.doctor.trial:{function}", *arguments)
 
 
-def _wanted(config: Config) -> Plan:
+def _wanted(config: Config) -> DevicePlan:
     """The plan that the config hopes for, on a machine that cannot give it."""
     kind, cores = config.device.kind, config.device.cores
     if kind == "auto":
         kind = "tpu" if hardware.tpu_chips() else "cuda" if hardware.gpus() else "cpu"
     usual = 8 if kind in ("tpu", "xla-cpu") else 1
-    return Plan(kind, usual if cores == "auto" else cores, "auto", "", config.device.mode)
+    return DevicePlan(kind, usual if cores == "auto" else cores, "auto", "", config.device.mode)
 
 
-def _stand_in(wanted: Plan) -> Plan:
+def _stand_in(wanted: DevicePlan) -> DevicePlan:
     has_xla = hardware.version("torch_xla") and not hardware.xla_mismatch()
-    return Plan("xla-cpu" if wanted.is_xla and has_xla else "cpu", 1, "auto", "a stand-in")
+    return DevicePlan("xla-cpu" if wanted.is_xla and has_xla else "cpu", 1, "auto", "a stand-in")

@@ -5,19 +5,19 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+from foldwise.config import Config
 from foldwise.core import console, host
-from foldwise.core.config import Config
 from foldwise.core.files import free_bytes
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
-from foldwise.data.loader.feed import worker_count
+from foldwise.data.loader.loader import worker_count
 from foldwise.data.order import steps_per_epoch
 from foldwise.data.shards.plan import shards_home
-from foldwise.device.plan import Plan
+from foldwise.device.plan import DevicePlan
 from foldwise.doctor.finding import Finding
 from foldwise.doctor.measurements import FeedSpeed, Steps, Survey
-from foldwise.engine.budget import limit_seconds
-from foldwise.modeling import tta
+from foldwise.inference import tta
+from foldwise.runtime.deadline import limit_seconds
 
 _TIGHT = 0.85
 _WORKER_BYTES = 50_000_000
@@ -32,7 +32,7 @@ class Workload:
     """How the whole run is spread over this machine."""
 
     config: Config
-    plan: Plan
+    plan: DevicePlan
     folds: FoldTable
 
     @property

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from foldwise.core.config import Config
+from foldwise.config import Config
 from foldwise.core.errors import FoldwiseError, some
 from foldwise.data.competition import Competition
-from foldwise.data.images import ImageFiles
-from foldwise.data.images.problems import nothing_found
+from foldwise.data.readers import ImageFiles
+from foldwise.data.readers.problems import nothing_found
 from foldwise.data.shards import ShardSet, stored_size
 from foldwise.data.shards.plan import choose_storage, storages
 from foldwise.data.shards.writer import pack, problems_in
@@ -19,7 +19,7 @@ _IMAGES = 128
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrialImages:
     shards: ShardSet
     rows: np.ndarray
     """Those of `shards` to train on."""
@@ -28,11 +28,11 @@ class Sample:
     is_whole: bool
 
     @classmethod
-    def of_packed(cls, shards: ShardSet, competition: Competition) -> "Sample":
+    def of_packed(cls, shards: ShardSet, competition: Competition) -> "TrialImages":
         return cls(shards, competition.train[shards.usable[competition.train]], shards.nbytes, True)
 
 
-def pack_sample(config: Config, competition: Competition, folder: Path) -> tuple[Sample | None, Finding]:
+def pack_sample(config: Config, competition: Competition, folder: Path) -> tuple[TrialImages | None, Finding]:
     """Pack a few training images into `folder`, the way in which training would pack them all."""
     cache = config.paths.data / "cache"
     files = ImageFiles(competition.folders, config.task.images, cache)
@@ -49,7 +49,9 @@ def pack_sample(config: Config, competition: Competition, folder: Path) -> tuple
     finding = _check_images(config, competition, files, list(problems_in(shards).values()), len(chosen))
     if not len(rows := np.flatnonzero(shards.usable)):
         return None, replace(finding, level="fail")
-    return Sample(shards, rows, shards.nbytes * int((files.sizes >= 0).sum()) // len(rows), False), finding
+    return TrialImages(
+        shards, rows, shards.nbytes * int((files.sizes >= 0).sum()) // len(rows), False
+    ), finding
 
 
 def _check_images(

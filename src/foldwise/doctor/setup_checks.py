@@ -2,10 +2,10 @@
 
 import os
 
+from foldwise.config.training import DeviceConfig
 from foldwise.core import host
-from foldwise.core.config.training import DeviceConfig
 from foldwise.device import hardware
-from foldwise.device.plan import Plan
+from foldwise.device.plan import DevicePlan
 from foldwise.doctor.finding import Finding
 
 _DEBUGGING = (
@@ -47,7 +47,7 @@ def check_environment() -> list[Finding]:
     return stale + debugging or [Finding("environment", "ok", "No stale or debugging variable is set.")]
 
 
-def check_cores(plan: Plan, fits: int) -> Finding:
+def check_cores(plan: DevicePlan, fits: int) -> Finding:
     """`plan` holds the cores that really started."""
     chips, gpus = hardware.tpu_chips(), hardware.gpus()
     present = {"tpu": chips, "cuda": gpus}.get(plan.kind, 0)

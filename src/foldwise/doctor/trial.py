@@ -15,22 +15,22 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from foldwise.core.config import Config
+from foldwise.config import Config
 from foldwise.data.augment import check_augment, host_costs
 from foldwise.data.batch import Batch
 from foldwise.data.competition import Competition
-from foldwise.data.loader import Feed
+from foldwise.data.loader import Loader
 from foldwise.data.shards import ShardSet, stored_size
 from foldwise.device.base import Device
 from foldwise.doctor.measurements import FeedSpeed, Steps, Survey, Trace
 from foldwise.doctor.variant import variant
 from foldwise.doctor.watch import Watch
-from foldwise.engine.learner import Learner
-from foldwise.engine.lesson import Lesson, plan_lesson
-from foldwise.engine.workshop import Workshop
 from foldwise.modeling.losses import Criterion
 from foldwise.modeling.network import build_network
 from foldwise.modeling.optimizers import build_optimizer
+from foldwise.runtime.context import WorkerContext
+from foldwise.training.fold_data import FoldData, plan_lesson
+from foldwise.training.state import TrainState
 
 _WARM_UP_UPDATES = 2
 """The second compiles too, where an optimizer's state did not exist in the first."""
@@ -39,36 +39,36 @@ _TIMING_SECONDS = 1.5
 _MOST_TIMED_BATCHES = 2000
 
 
-def start_device(shop: Workshop) -> int:
-    return shop.device.cores
+def start_device(context: WorkerContext) -> int:
+    return context.device.cores
 
 
-def survey(shop: Workshop, config: Config, competition: Competition) -> Survey:
+def survey(context: WorkerContext, config: Config, competition: Competition) -> Survey:
     """Weigh the model. A mistake in the config is raised here, as training would raise it."""
-    shop.pulse.beat("building the model", slow=True)
+    context.heartbeat.beat("building the model", slow=True)
     check_augment(config)
-    card, process = blank_lesson(config, competition).card, psutil.Process().memory_info().rss
-    Criterion(config.train, card.head.link)
+    spec, process = blank_lesson(config, competition).spec, psutil.Process().memory_info().rss
+    Criterion(config.train, spec.head.link)
     model = variant(config, model={"pretrained": False}).model
-    network = build_network(model, card.image_size, len(card.head.names), card.metadata.width)
+    network = build_network(model, spec.image_size, len(spec.head.names), spec.metadata.width)
     build_optimizer(network, config.train)
     weights = sum(tensor.nbytes for tensor in network.state_dict().values())
-    return Survey(weights, _activation_bytes(network.backbone, card.image_size), process)
+    return Survey(weights, _activation_bytes(network.backbone, spec.image_size), process)
 
 
 def time_feed(
-    shop: Workshop, config: Config, shards: ShardSet, rows: np.ndarray, on_device: bool
+    context: WorkerContext, config: Config, shards: ShardSet, rows: np.ndarray, on_device: bool
 ) -> FeedSpeed:
     """Take batches as fast as they come. `on_device` says who applies the colour effects."""
     size = config.train.batch_size
-    if not shop.device.peers.leads:
-        return shop.device.peers.broadcast(FeedSpeed(0, 0, 0, 0, {}))
-    with Feed(shards, config, effects_on_device=on_device) as feed:
+    if not context.device.peers.is_main:
+        return context.device.peers.broadcast(FeedSpeed(0, 0, 0, 0, {}))
+    with Loader(shards, config, effects_on_device=on_device) as feed:
         workers = [psutil.Process(pid) for pid in feed.pids]
         batches = feed.train(np.resize(rows, 2 * _MOST_TIMED_BATCHES * size), (0,))
 
         def take() -> None:
-            shop.pulse.beat("timing the loader", slow=True)
+            context.heartbeat.beat("timing the loader", slow=True)
             next(batches)
 
         def cpu_seconds() -> float:
@@ -81,25 +81,25 @@ def time_feed(
         seconds, cpu = time.perf_counter() - started, cpu_seconds() - cpu
         private = max((worker.memory_full_info().uss for worker in workers), default=0)
     speed = FeedSpeed(images / seconds, images / cpu, feed.workers, private, host_costs(shards, config))
-    return shop.device.peers.broadcast(speed)
+    return context.device.peers.broadcast(speed)
 
 
 def take_steps(
-    shop: Workshop, config: Config, competition: Competition, shards: ShardSet, rows: np.ndarray
+    context: WorkerContext, config: Config, competition: Competition, shards: ShardSet, rows: np.ndarray
 ) -> Steps:
-    device = shop.device
-    shop.pulse.beat("fetching the model", slow=True)
-    learner = Learner(config, blank_lesson(config, competition), device, seed=0)
+    device = context.device
+    context.heartbeat.beat("fetching the model", slow=True)
+    learner = TrainState(config, blank_lesson(config, competition), device, seed=0)
     device.reset_counters()
     watch = Watch(device, learner.network) if device.counters() else None
     # Two steps show both halves of an accumulated update, however many a real one has.
     stride, numbers = min(config.train.accumulate, 2), itertools.count()
 
-    def learn(batch: Batch) -> None:
-        shop.pulse.beat("taking trial steps", slow=True)
+    def train_step(batch: Batch) -> None:
+        context.heartbeat.beat("taking trial steps", slow=True)
         step = next(numbers)
         update = (step + 1) % stride == 0
-        learner.learn(batch, step, rate=0.1 / (2 + step), updates=step // stride, update=update)
+        learner.train_step(batch, step, rate=0.1 / (2 + step), updates=step // stride, update=update)
 
     def watched(work: Callable[[], object]) -> Trace:
         with watch.step() if watch else nullcontext(Trace()) as trace:
@@ -109,11 +109,11 @@ def take_steps(
     batches = _batches(
         config, device, shards, rows, stride * (_WARM_UP_UPDATES + _STEADY_UPDATES * bool(watch))
     )
-    traces = [watched(partial(learn, batch)) for batch in batches]
+    traces = [watched(partial(train_step, batch)) for batch in batches]
     loss = learner.loss_sum() / (len(batches) * config.train.batch_size)
 
     def predict() -> None:
-        shop.pulse.beat("predicting a trial batch", slow=True)
+        context.heartbeat.beat("predicting a trial batch", slow=True)
         learner.forward.start(batches[0].images, [0], competition.columns.iloc[batches[0].rows])
 
     validation, counters = watched(predict), device.counters()
@@ -124,14 +124,14 @@ def take_steps(
         is_compiled=bool(watch),
         loss=loss,
         predict_seconds=_seconds_each(predict, device),
-        step_seconds=_seconds_each(lambda: learn(batches[0]), device),
+        step_seconds=_seconds_each(lambda: train_step(batches[0]), device),
         compile_seconds=counters.compile_seconds if counters else 0.0,
         peak_bytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         * (1 if sys.platform == "darwin" else 1024),
     )
 
 
-def blank_lesson(config: Config, competition: Competition) -> Lesson:
+def blank_lesson(config: Config, competition: Competition) -> FoldData:
     """A lesson over all training rows, which needs the tables only."""
     rows = competition.train
     return plan_lesson(config, competition, stored_size(config), rows, rows[:0], competition.labels)
@@ -139,7 +139,7 @@ def blank_lesson(config: Config, competition: Competition) -> Lesson:
 
 def _batches(config: Config, device: Device, shards: ShardSet, rows: np.ndarray, count: int) -> list[Batch]:
     alone, share = variant(config, loader={"workers": 0}), (device.peers.rank, device.peers.count)
-    with Feed(shards, alone, effects_on_device=device.is_accelerator, share=share) as feed:
+    with Loader(shards, alone, effects_on_device=device.is_accelerator, share=share) as feed:
         return [
             replace(batch, images=batch.images.copy(), effects=copy.copy(batch.effects))
             for batch in feed.train(np.resize(rows, count * config.train.batch_size), (0,))

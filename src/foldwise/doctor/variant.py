@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from foldwise.core.config import Config
+from foldwise.config import Config
 
 
 def variant(config: Config, **sections: dict[str, Any]) -> Config:

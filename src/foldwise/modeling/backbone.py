@@ -9,8 +9,8 @@ from timm.models import load_model_config_from_hf, load_state_dict
 from timm.models._hub import load_model_config_from_path
 from torch import Tensor, nn
 
+from foldwise.config.training import ModelConfig
 from foldwise.core import plugins
-from foldwise.core.config.training import ModelConfig
 from foldwise.core.errors import InputError, suggest
 
 Weights = dict[str, Tensor]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from foldwise.config.training import TrainConfig
 from foldwise.core import plugins
-from foldwise.core.config.training import TrainConfig
 from foldwise.core.errors import InputError
 
 Loss = Callable[[Tensor, Tensor], Tensor]

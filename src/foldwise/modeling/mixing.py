@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foldwise.core.config.training import TrainConfig
+from foldwise.config.training import TrainConfig
 
 
 def draw_mix(train: TrainConfig, random: np.random.Generator) -> np.ndarray:

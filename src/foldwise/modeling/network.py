@@ -4,8 +4,8 @@ import torch
 from timm.layers import freeze_batch_norm_2d
 from torch import Tensor, nn
 
+from foldwise.config.training import ModelConfig
 from foldwise.core import plugins
-from foldwise.core.config.training import ModelConfig
 from foldwise.core.errors import InputError
 from foldwise.modeling.backbone import Weights, backbone_part, load_matching, plugin_backbone, timm_backbone
 

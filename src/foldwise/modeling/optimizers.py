@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from timm.optim import create_optimizer_v2, get_optimizer_class, list_optimizers
 
+from foldwise.config.training import TrainConfig
 from foldwise.core import plugins
-from foldwise.core.config.training import TrainConfig
 from foldwise.core.errors import InputError, suggest
 from foldwise.modeling.network import Network
 

@@ -8,19 +8,19 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from foldwise.artifacts.blends import BlendRecord
+from foldwise.artifacts.ledger import Entry
+from foldwise.artifacts.predictions import Predictions
+from foldwise.artifacts.runs import Epoch
+from foldwise.blending import summary
+from foldwise.blending.combine import submits_ranks
+from foldwise.blending.members import Truth
+from foldwise.config import Config
 from foldwise.core import console
-from foldwise.core.blend import BlendRecord
-from foldwise.core.config import Config
-from foldwise.core.ledger import Entry
-from foldwise.core.predictions import Predictions
-from foldwise.core.runs import Epoch
+from foldwise.metrics.metric import Metric
 from foldwise.report import charts, photos, quality
 from foldwise.report.charts import Chart
 from foldwise.report.runs import Run, differences
-from foldwise.scoring import summary
-from foldwise.scoring.blending import submits_ranks
-from foldwise.scoring.members import Truth
-from foldwise.scoring.metrics import Metric
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from itertools import islice
 import cv2
 import numpy as np
 
-from foldwise.core.config import Config
+from foldwise.artifacts.task import Task
+from foldwise.blending.members import Truth
+from foldwise.config import Config
 from foldwise.core.errors import some
-from foldwise.core.task import Task
 from foldwise.data.augment import samples
-from foldwise.data.images import shrink
-from foldwise.scoring.decisions import Thresholds, decide
-from foldwise.scoring.members import Truth
+from foldwise.data.readers import shrink
+from foldwise.targets.decisions import Thresholds, decide
 
 ReadImage = Callable[[str], np.ndarray | None]
 """A training image by its id; None if it is missing or unreadable."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.metrics import auc, roc_curve
 
-from foldwise.core.blend import BlendRecord
-from foldwise.core.task import Task
+from foldwise.artifacts.blends import BlendRecord
+from foldwise.artifacts.task import Task
+from foldwise.blending.members import Truth
 from foldwise.report import charts
 from foldwise.report.charts import Chart
-from foldwise.scoring.decisions import Thresholds, decide
-from foldwise.scoring.members import Truth
+from foldwise.targets.decisions import Thresholds, decide
 
 _MOST_CLASSES = 24
 _MOST_POINTS = 1500

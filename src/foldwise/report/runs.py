@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from foldwise.core.blend import BlendRecord
-from foldwise.core.config import Config
-from foldwise.core.config.ensemble import EnsembleConfig
+from foldwise.artifacts.blends import BlendRecord
+from foldwise.artifacts.predictions import Predictions
+from foldwise.artifacts.recipe import dotted
+from foldwise.artifacts.runs import FitResult, PredictionRecord, RunFolder, RunRecord
+from foldwise.artifacts.task import Task
+from foldwise.blending.assessment import assess
+from foldwise.blending.member_runs import is_predicted, load_checked, same_outputs
+from foldwise.blending.members import Member, Truth, caveats, on_common_rows
+from foldwise.config import Config
+from foldwise.config.ensemble import EnsembleConfig
 from foldwise.core.errors import InputError
-from foldwise.core.predictions import Predictions
-from foldwise.core.recipe import dotted
-from foldwise.core.runs import FitResult, PredictionRecord, RunFolder, RunRecord
-from foldwise.core.task import Task
-from foldwise.scoring.assessment import assess
-from foldwise.scoring.member_runs import is_predicted, load_checked, same_outputs
-from foldwise.scoring.members import Member, Truth, caveats, on_common_rows
-from foldwise.scoring.metrics import Metric
+from foldwise.metrics.metric import Metric
 
 PHASES = ("data", "compile", "step", "valid")
 _INCIDENTAL = ("name", "paths.", "ensemble.", "kaggle.", "task.root")

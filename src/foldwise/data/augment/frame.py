@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from foldwise.data.batch import Window
+from foldwise.data.batch import Crop
 
 _ALIASING_SHRINK = 2.0
 """Beyond this, bilinear sampling steps over source pixels altogether."""
@@ -44,7 +44,7 @@ class Frame(NamedTuple):
             return self
         return self._then(affine(width / self.width, 0, 0, 0, height / self.height, 0), width, height)
 
-    def windowed(self, window: Window, size: int) -> "Frame":
+    def windowed(self, window: Crop, size: int) -> "Frame":
         shorter = min(self.width, self.height)
         side = min(max(round(shorter * window.scale), 1), shorter)
         left, top = int((self.width - side) * window.x), int((self.height - side) * window.y)
@@ -111,7 +111,7 @@ def affine(xx: float, xy: float, x: float, yx: float, yy: float, y: float) -> np
     return np.array([[xx, xy, x], [yx, yy, y], [0, 0, 1]], np.float64)
 
 
-def render_window(image: np.ndarray, window: Window, size: int, out: np.ndarray | None = None) -> np.ndarray:
+def render_crop(image: np.ndarray, window: Crop, size: int, out: np.ndarray | None = None) -> np.ndarray:
     """One view of an image to predict from: uint8, (size, size, 3)."""
     return Frame.of(image).windowed(window, size).render(out)
 

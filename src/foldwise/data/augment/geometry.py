@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from foldwise.core.config.section import Probability
+from foldwise.config.section import Probability
 from foldwise.data.augment.frame import Border, Frame, affine
 from foldwise.data.augment.step import Colour, FastStep, Limit, Range
 

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
+from foldwise.config.section import Spec
 from foldwise.core import plugins
-from foldwise.core.config.section import Spec
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.data.augment.frame import Frame
 

@@ -6,14 +6,14 @@ from random import Random
 import numpy as np
 from pydantic import ValidationError
 
-from foldwise.core.config import Config
-from foldwise.core.config.section import Spec
+from foldwise.config import Config
+from foldwise.config.section import Spec
 from foldwise.data.augment.effects import EFFECTS, Effect
 from foldwise.data.augment.frame import Frame
 from foldwise.data.augment.geometry import GEOMETRY
 from foldwise.data.augment.host import HostStep
 from foldwise.data.augment.step import FastStep
-from foldwise.data.batch import Window
+from foldwise.data.batch import Crop
 
 _FAST = {step.__name__: step for step in (*GEOMETRY, *EFFECTS)}
 
@@ -47,7 +47,7 @@ class Pipeline:
         frame = Frame.of(image)
         for step in self.steps:
             frame = step(frame, random)
-        frame.windowed(Window(), self.size).render(out)
+        frame.windowed(Crop(), self.size).render(out)
         if effects is not None:
             effects[:] = 0
         for effect in self.effects:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from foldwise.core.config.section import Probability
+from foldwise.config.section import Probability
 from foldwise.data.augment.frame import Frame
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from random import Random
 
 import numpy as np
 
-from foldwise.core.config import Config
+from foldwise.config import Config
 from foldwise.data.augment.frame import Frame
 from foldwise.data.augment.host import HostStep
 from foldwise.data.augment.pipeline import Pipeline, check_augment

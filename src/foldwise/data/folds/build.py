@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foldwise.core.config.task import FoldsConfig
+from foldwise.config.task import FoldsConfig
 from foldwise.core.errors import InputError
 from foldwise.data.competition import Competition
 from foldwise.data.folds import imported, links, stratify

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from foldwise.config.task import FoldsConfig
 from foldwise.core import console, csv
-from foldwise.core.config.task import FoldsConfig
 from foldwise.core.errors import InputError, some
 from foldwise.data.competition import Competition
 from foldwise.data.tables.sample import id_column_of

@@ -6,8 +6,8 @@ import posixpath
 import numpy as np
 import pandas as pd
 
+from foldwise.config import Config
 from foldwise.core import console
-from foldwise.core.config import Config
 from foldwise.core.errors import InputError
 from foldwise.data.competition import Competition
 from foldwise.data.storage import Root

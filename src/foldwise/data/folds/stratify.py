@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from foldwise.core.task import Task
+from foldwise.artifacts.task import Task
 from foldwise.data.folds.balance import balance
 
 _MOST_RANGES = 10

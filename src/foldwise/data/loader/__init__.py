@@ -1,5 +1,5 @@
 """Worker processes that write batches straight into reusable shared buffers."""
 
-from foldwise.data.loader.feed import Feed
+from foldwise.data.loader.loader import Loader
 
-__all__ = ["Feed"]
+__all__ = ["Loader"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Layout(NamedTuple):
+class BatchShape(NamedTuple):
     batch_size: int
     image_size: int
     effect_columns: int
@@ -19,7 +19,7 @@ class Layout(NamedTuple):
 class Buffer:
     """One batch in `views` views: what to make (rows, seeds, windows), and the result (images, effects)."""
 
-    def __init__(self, file: int, offset: int, views: int, layout: Layout) -> None:
+    def __init__(self, file: int, offset: int, views: int, layout: BatchShape) -> None:
         count, side, effect_columns = layout
         parts: list[tuple[tuple[int, ...], type]] = [
             ((views, count, side, side, 3), np.uint8),

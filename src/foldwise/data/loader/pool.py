@@ -11,23 +11,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from foldwise.core.errors import FoldwiseError
-from foldwise.data.loader.filler import TICKET, Filler, Ticket
 from foldwise.data.loader.worker import SIGNALS
+from foldwise.data.loader.writer import WORK_ITEM, BatchWriter, WorkItem
 
 _ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
     # Or glibc gives each image's scratch memory back to the kernel, and faults it in again for the next.
     **dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(32 << 20)),
 }
-_ATOMIC_TICKETS = 512 // TICKET.size
+_ATOMIC_TICKETS = 512 // WORK_ITEM.size
 """How many fit in the longest write that POSIX keeps in one piece."""
 
 
 class Pool:
     """With no workers, the work is done here as it is submitted."""
 
-    def __init__(self, filler: Filler, workers: int) -> None:
-        self._filler = filler
+    def __init__(self, writer: BatchWriter, workers: int) -> None:
+        self._writer = writer
         self._owed: Counter[int] = Counter()
         self._failure: FoldwiseError | None = None
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -46,14 +46,14 @@ class Pool:
     def pids(self) -> list[int]:
         return [process.pid for process in self._processes]
 
-    def submit(self, tickets: Sequence[Ticket]) -> None:
+    def submit(self, items: Sequence[WorkItem]) -> None:
         if not self._processes:
-            for ticket in tickets:
-                self._filler.fill(ticket)
+            for item in items:
+                self._writer.fill(item)
             return
-        self._owed.update(ticket.offset for ticket in tickets)
-        for start in range(0, len(tickets), _ATOMIC_TICKETS):
-            self._send(b"".join(TICKET.pack(*ticket) for ticket in tickets[start : start + _ATOMIC_TICKETS]))
+        self._owed.update(item.offset for item in items)
+        for start in range(0, len(items), _ATOMIC_TICKETS):
+            self._send(b"".join(WORK_ITEM.pack(*item) for item in items[start : start + _ATOMIC_TICKETS]))
 
     def wait(self, offset: int) -> None:
         """Return once no worker is writing to the buffer at `offset`."""
@@ -81,7 +81,7 @@ class Pool:
         for process in self._processes:
             assert process.stdin
             with suppress(BrokenPipeError):  # `wait` reports why it died.
-                pickle.dump(self._filler, process.stdin)
+                pickle.dump(self._writer, process.stdin)
                 process.stdin.flush()
 
     def _spawn(self) -> None:
@@ -93,7 +93,7 @@ class Pool:
             [sys.executable, "-P", "-c", program, *map(str, pipes)],
             stdin=subprocess.PIPE,
             stdout=2,  # A plug-in's print must not land in the output of --json.
-            pass_fds=(*pipes, self._filler.file),
+            pass_fds=(*pipes, self._writer.file),
             env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         )
         os.close(their_last_words)
@@ -111,8 +111,8 @@ class Pool:
     def _listen(self, timeout: float | None = None) -> None:
         for key, _ in [] if self._failure else self._selector.select(timeout):
             if key.data is None:
-                finished = os.read(self._done, 1024 * TICKET.size)
-                self._owed.subtract(offset for offset, *_ in TICKET.iter_unpack(finished))
+                finished = os.read(self._done, 1024 * WORK_ITEM.size)
+                self._owed.subtract(offset for offset, *_ in WORK_ITEM.iter_unpack(finished))
             else:
                 self._failure = _cause_of_death(key.data, key.fd)
         if self._failure:

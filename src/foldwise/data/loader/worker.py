@@ -11,7 +11,7 @@ import traceback
 import cv2
 
 from foldwise.core.errors import FoldwiseError, InputError
-from foldwise.data.loader.filler import TICKET, Filler, Ticket
+from foldwise.data.loader.writer import WORK_ITEM, BatchWriter, WorkItem
 
 SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
 """Blocked from birth, until the worker is ready for them."""
@@ -19,14 +19,14 @@ SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
 
 def main() -> None:
     """Standard input brings the Filler and then stays open. `last_words` takes an error, if there is one."""
-    tickets, done, last_words = map(int, sys.argv[1:])
+    items, done, last_words = map(int, sys.argv[1:])
     _settle_signals()
     cv2.setNumThreads(0)
     try:
-        filler: Filler = pickle.load(sys.stdin.buffer)
+        writer: BatchWriter = pickle.load(sys.stdin.buffer)
         threading.Thread(target=_exit_with_parent, daemon=True).start()
-        while message := os.read(tickets, TICKET.size):
-            filler.fill(Ticket(*TICKET.unpack(message)))
+        while message := os.read(items, WORK_ITEM.size):
+            writer.fill(WorkItem(*WORK_ITEM.unpack(message)))
             os.write(done, message)
     except (EOFError, BrokenPipeError):
         pass  # The parent has gone.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from foldwise.data.shards.reader import ShardSet
 
 if TYPE_CHECKING:
-    from foldwise.core.config import Config
+    from foldwise.config import Config
 
 __all__ = ["ShardSet", "stored_size"]
 

@@ -6,11 +6,11 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from foldwise.config import Config
 from foldwise.core import console, host
-from foldwise.core.config import Config
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.files import free_bytes
-from foldwise.data.images import ImageFiles, UnreadableImage
+from foldwise.data.readers import ImageFiles, UnreadableImage
 from foldwise.data.shards import stored_size
 from foldwise.data.shards.format import ALIGNMENT, Storage
 from foldwise.data.shards.writer import encode
@@ -22,7 +22,7 @@ _RAW_SHARE_OF_DISK = 0.8
 _RAW_SHARE_OF_MEMORY = 0.8
 
 
-class Plan(NamedTuple):
+class StorageChoice(NamedTuple):
     storage: Storage
     reason: str
 
@@ -67,24 +67,26 @@ def estimate_bytes(files: ImageFiles, size: int) -> dict[Storage, int]:
     return {"raw": int(raw), "jpeg": int(jpeg)}
 
 
-def choose_storage(config: Config, files: ImageFiles, written: int = 0) -> Plan:
+def choose_storage(config: Config, files: ImageFiles, written: int = 0) -> StorageChoice:
     """`written` is the room that an unfinished attempt holds, which either choice may use."""
     home, _ = shards_home(config)
     needed = estimate_bytes(files, stored_size(config))
     free, memory = free_bytes(home) + written, host.memory_bytes()
     raw, jpeg, disk, ram = map(console.size, (needed["raw"], needed["jpeg"], free, memory))
     if config.shards.storage != "auto":
-        plan = Plan(
+        plan = StorageChoice(
             config.shards.storage,
             f"shards.storage says so (about {console.size(needed[config.shards.storage])})",
         )
     elif needed["raw"] > free * _RAW_SHARE_OF_DISK:
-        plan = Plan("jpeg", f"raw pixels would take about {raw} and {disk} is free; JPEG takes about {jpeg}")
+        plan = StorageChoice(
+            "jpeg", f"raw pixels would take about {raw} and {disk} is free; JPEG takes about {jpeg}"
+        )
     elif needed["raw"] > memory * _RAW_SHARE_OF_MEMORY:
         why = f"about {raw} of raw pixels would not stay cached in {ram} of memory; JPEG takes about {jpeg}"
-        plan = Plan("jpeg", why)
+        plan = StorageChoice("jpeg", why)
     else:
-        plan = Plan(
+        plan = StorageChoice(
             "raw", f"it feeds fastest, and about {raw} fits the {disk} of free disk and {ram} of memory"
         )
     if needed[plan.storage] > free:

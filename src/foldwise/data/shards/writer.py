@@ -12,13 +12,13 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from foldwise.config.images import ImageOptions
 from foldwise.core import console
-from foldwise.core.config.images import ImageOptions
 from foldwise.core.errors import InputError
 from foldwise.core.files import atomic, locked
-from foldwise.data.images import ImageFiles, UnreadableImage
-from foldwise.data.images.photo import is_plain_jpeg
-from foldwise.data.images.workers import Workers
+from foldwise.data.readers import ImageFiles, UnreadableImage
+from foldwise.data.readers.photo import is_plain_jpeg
+from foldwise.data.readers.workers import DecodePool
 from foldwise.data.shards.format import (
     ALIGNMENT,
     ENTRY_TYPE,
@@ -120,7 +120,7 @@ def encode(data: bytes, image: np.ndarray, options: ImageOptions) -> bytes:
     return (cv2.imencode(".jpg", bgr, settings) if fits else cv2.imencode(".png", bgr))[1].tobytes()
 
 
-def _pack_one(files: ImageFiles, size: int, storage: Storage, workers: Workers, row: int) -> Packed:
+def _pack_one(files: ImageFiles, size: int, storage: Storage, workers: DecodePool, row: int) -> Packed:
     try:
         data, image = files.load(row, size, workers)
     except UnreadableImage as error:
@@ -159,7 +159,7 @@ def _write(
     return record
 
 
-def _check(path: Path, files: ImageFiles, rows: range, workers: Workers) -> ShardRecord | None:
+def _check(path: Path, files: ImageFiles, rows: range, workers: DecodePool) -> ShardRecord | None:
     """The shard's record, if it need not be packed again."""
     record = _find_record(path)
     if not record or record.source != files.version(rows):
@@ -175,7 +175,7 @@ def _check(path: Path, files: ImageFiles, rows: range, workers: Workers) -> Shar
     return record
 
 
-def _is_readable(files: ImageFiles, workers: Workers, row: int) -> bool:
+def _is_readable(files: ImageFiles, workers: DecodePool, row: int) -> bool:
     return not _pack_one(files, 8, "raw", workers, row).problem
 
 

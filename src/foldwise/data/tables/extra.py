@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from foldwise.artifacts.task import Task
+from foldwise.config.task import ExtraData, TaskConfig
 from foldwise.core import csv
-from foldwise.core.config.task import ExtraData, TaskConfig
 from foldwise.core.errors import InputError, some
-from foldwise.core.task import Task
 from foldwise.data.tables import labels, long_form
 from foldwise.data.tables.layout import CLASS_FOLDER_COLUMNS, Layout
 from foldwise.data.tables.part import Part, clean_ids, make_part

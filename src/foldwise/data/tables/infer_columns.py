@@ -7,7 +7,7 @@ import pandas as pd
 
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
-from foldwise.data.images import is_image
+from foldwise.data.readers import is_image
 from foldwise.data.tables.labels import are_flags, distinct
 from foldwise.data.tables.table import Table
 

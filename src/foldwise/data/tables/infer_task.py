@@ -6,13 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from foldwise.artifacts.task import Kind, Task
+from foldwise.config.task import TaskConfig
 from foldwise.core import csv
-from foldwise.core.config.task import TaskConfig
 from foldwise.core.errors import InputError, some
-from foldwise.core.task import Kind, Task
 from foldwise.data.tables import labels
 from foldwise.data.tables.table import MISSING, Table, plain
-from foldwise.scoring.metrics import default_metric, metric_for
+from foldwise.metrics.metric import default_metric, metric_for
 
 _MOST_OBVIOUS_CLASSES = 20
 _REGRESSION_METRICS = ("rmse", "mae")

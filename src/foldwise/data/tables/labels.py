@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
+from foldwise.artifacts.task import Task
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
-from foldwise.core.task import Task
 from foldwise.data.tables.table import MISSING, Table, each_distinct, plain
 
 FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.core.errors import InputError, some
-from foldwise.data.images import is_image, is_tfrecord
+from foldwise.data.readers import is_image, is_tfrecord
 from foldwise.data.storage import Root
 from foldwise.data.tables.table import Table, stems
 

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from foldwise.core.config import Config
-from foldwise.core.config.task import TaskConfig
+from foldwise.artifacts.task import Task
+from foldwise.config import Config
+from foldwise.config.task import TaskConfig
 from foldwise.core.errors import InputError, some
-from foldwise.core.task import Task
 from foldwise.data.competition import Competition
 from foldwise.data.tables import labels, long_form
 from foldwise.data.tables.extra import extra_part

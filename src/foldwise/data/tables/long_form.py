@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from foldwise.data.images import is_image
+from foldwise.data.readers import is_image
 from foldwise.data.tables.table import Table
 
 _ROWS_LOOKED_AT = 5_000

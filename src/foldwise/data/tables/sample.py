@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from foldwise.artifacts.task import Task
+from foldwise.config.task import TaskConfig
 from foldwise.core import csv
-from foldwise.core.config.task import TaskConfig
 from foldwise.core.errors import InputError, some
-from foldwise.core.task import Task
 from foldwise.data.tables.labels import are_numbers
 from foldwise.data.tables.layout import Layout
 from foldwise.data.tables.long_form import split_ids
@@ -38,7 +38,7 @@ def id_column_of(table: Table, id_column: str) -> str:
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleSubmission:
     table: Table
     task: Task
 

@@ -9,10 +9,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from foldwise.config.task import Remap
 from foldwise.core import csv
-from foldwise.core.config.task import Remap
 from foldwise.core.errors import InputError, suggest
-from foldwise.data.images.matching import stem
+from foldwise.data.readers.matching import stem
 from foldwise.data.storage import Root
 
 MISSING = frozenset(("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL"))

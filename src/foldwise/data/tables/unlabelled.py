@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from foldwise.artifacts.task import Task
+from foldwise.config.task import TaskConfig
 from foldwise.core import csv
-from foldwise.core.config.task import TaskConfig
-from foldwise.core.task import Task
 from foldwise.data.tables.layout import Layout
 from foldwise.data.tables.part import Part, clean_ids, make_part
-from foldwise.data.tables.sample import Sample, id_column_of
+from foldwise.data.tables.sample import SampleSubmission, id_column_of
 from foldwise.data.tables.table import Table, find_ids, remapped
 
 _KEY = "task.test_images"
@@ -28,7 +28,7 @@ def unlabelled_part(
         remap = {column: changes for column, changes in config.remap.items() if column in test.columns}
         test = remapped(test, remap, "task.remap", ())
     if sample is not None and len(sample):
-        table = _sample_rows(Sample(sample, task), test)
+        table = _sample_rows(SampleSubmission(sample, task), test)
     elif test is not None and len(test):
         table = test.take(np.flatnonzero(~test.frame[task.id].duplicated()))
     else:
@@ -49,7 +49,7 @@ def _with_id(table: Table, id_column: str, its_name: str) -> Table:
     return Table(table.name, table.frame.rename(columns={its_name: id_column}))
 
 
-def _sample_rows(sample: Sample, test: Table | None) -> Table:
+def _sample_rows(sample: SampleSubmission, test: Table | None) -> Table:
     """A row for each of the sample's images, with what the test table knows about it."""
     id_column = sample.task.id
     sample.table.refuse(sample.id, sample.table[sample.id] == "", "", "Fill it in, or remove the row.")

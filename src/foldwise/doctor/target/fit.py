@@ -4,13 +4,13 @@ import math
 from pathlib import Path
 from typing import Any
 
+from foldwise.config import Config
 from foldwise.core import console
-from foldwise.core.config import Config
 from foldwise.data.competition import Competition
 from foldwise.device.plan import check_batch, choose
 from foldwise.doctor.finding import Finding
 from foldwise.doctor.target.compiler import GIB, Estimate, Tpu, estimate
-from foldwise.engine.crew import Crew
+from foldwise.runtime.pool import WorkerPool
 
 _TIGHT = 0.9
 """Above this share of a chip, the batches in flight and the validation step may not find room."""
@@ -29,8 +29,8 @@ def check_target(
     check_batch(config.train.batch_size, chips)
     plan = choose(config.device.model_copy(update={"kind": "xla-cpu", "cores": chips, "mode": "data"}))
     console.say("Tracing the training step.")
-    with Crew(plan, config.device, log) as crew:
-        hlo, donated, is_whole = crew.call("foldwise.doctor.target.export:export_step", config, competition)
+    with WorkerPool(plan, config.device, log) as pool:
+        hlo, donated, is_whole = pool.call("foldwise.doctor.target.export:export_step", config, competition)
     answer, cached = estimate(hlo, donated, tpu, chips, config.paths.data / "cache" / "tpu-estimates")
     findings = [judge_memory(config, answer, tpu, chips), *([describe_work(answer)] if answer.fits else [])]
     if not is_whole:

@@ -1,0 +1,1 @@
+"""What foldwise stores (runs, predictions, blends, the ledger), and where."""

@@ -1,0 +1,65 @@
+"""submissions/ledger.json: what was sent to Kaggle, and what it scored there and at home."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from foldwise.config import Config
+from foldwise.core.files import locked
+from foldwise.core.records import Record
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    competition: str
+    time: datetime
+    status: Literal["sending", "pending", "complete", "error"]
+    """"sending" is written before the request, and stays if its answer is lost."""
+    cv_score: float | None = None
+    public_score: float | None = None
+    private_score: float | None = None
+    metric: str | None = None
+    config_key: str | None = None
+    """The run's key, as in its run.json; for a blend of several members, the blend's."""
+    digest: str
+    """Of what was sent: the CSV file, or the bundle."""
+    tag: str
+    """Unique to this entry. It ends the description on Kaggle, so the submission can be found there."""
+    message: str = ""
+    ref: int | None = None
+    """Kaggle's number for the submission."""
+    notebook: str | None = None
+    """OWNER/SLUG/VERSION, for a code competition."""
+    error: str | None = None
+
+
+class Ledger(Record):
+    entries: list[Entry]
+
+
+def ledger_path(config: Config) -> Path:
+    return config.paths.submissions / "ledger.json"
+
+
+def read_ledger(config: Config) -> list[Entry]:
+    """Every submission, oldest first."""
+    ledger = Ledger.find(ledger_path(config))
+    return ledger.entries if ledger else []
+
+
+def note(config: Config, entry: Entry) -> Entry:
+    """Add `entry`, or replace the one with its tag."""
+    with locked(config.paths.submissions):
+        entries = {known.tag: known for known in read_ledger(config)} | {entry.tag: entry}
+        Ledger(entries=list(entries.values())).save(ledger_path(config))
+    return entry
+
+
+def strike(config: Config, entry: Entry) -> None:
+    """Remove an entry that Kaggle never took."""
+    with locked(config.paths.submissions):
+        Ledger(entries=[e for e in read_ledger(config) if e.tag != entry.tag]).save(ledger_path(config))

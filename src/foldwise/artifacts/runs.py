@@ -1,0 +1,162 @@
+"""What a run leaves in data/runs/NAME/, and the records that describe it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from foldwise.artifacts.task import Task
+from foldwise.config import Config
+from foldwise.config.training import PredictConfig
+from foldwise.core.records import Record, key_of
+
+
+class RunRecord(Record):
+    """run.json: written when a run starts. No key depends on a path or a device, so runs can travel."""
+
+    key: str
+    """Of everything in the config that shapes the weights, with the tables and the folds."""
+    images: str
+    """The fingerprint of the image files."""
+    recipe: dict[str, Any]
+    """The dotted keys that shape the weights and are not at their defaults."""
+    config: dict[str, Any]
+    task: Task
+
+
+class Fit(BaseModel):
+    """One model of a run."""
+
+    model_config = ConfigDict(frozen=True)
+
+    fold: int | None
+    """The fold that it holds out; None for the refit on all rows."""
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{'all' if self.fold is None else f'fold{self.fold}'}-seed{self.seed}"
+
+    def __str__(self) -> str:
+        return ("refit" if self.fold is None else f"fold {self.fold}") + f" seed {self.seed}" * (
+            self.seed != 0
+        )
+
+
+class Epoch(BaseModel):
+    epoch: int
+    loss: float
+    score: float | None
+    lr: float
+    images: int
+    data_seconds: float
+    """Spent waiting for the loader."""
+    compile_seconds: float
+    step_seconds: float
+    valid_seconds: float
+
+
+class FitResult(Record):
+    """result.json: written last, so its presence means that the fit is finished."""
+
+    fit: Fit
+    score: float | None
+    epoch_choice: Literal["last", "ema", "best"]
+    """"best" means that the epoch was picked on the rows that score it, which flatters the score."""
+    history: list[Epoch]
+    device: str
+    cores: int
+    compiles: int | None
+    fallbacks: list[str] | None
+    """Operations that XLA ran on the host. Like `compiles`, None off XLA."""
+
+
+class PredictionRecord(Record):
+    """predictions.json: describes oof.csv and test.csv, which average the fits that it lists."""
+
+    key: str
+    fits: list[Fit]
+    predict: PredictConfig
+    views: list[str]
+    score: float | None
+    """Over all out-of-fold rows, with TTA."""
+    score_without_tta: float | None
+    epoch_choice: Literal["last", "ema", "best"]
+
+    @property
+    def identity(self) -> str:
+        """Changes with the run, with its TTA and with the fits that are averaged."""
+        return key_of(self.key, sorted(fit.name for fit in self.fits))
+
+
+@dataclass(frozen=True)
+class FitFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "model.safetensors"
+
+    @property
+    def oof(self) -> Path:
+        """The held-out rows, without TTA."""
+        return self.path / "oof.csv"
+
+    @property
+    def result(self) -> Path:
+        return self.path / "result.json"
+
+    @property
+    def resume(self) -> Path:
+        """Unfinished work. It is deleted when the fit is finished."""
+        return self.path / "resume"
+
+    def tta(self, key: str, part: Literal["oof", "test"]) -> Path:
+        """Predictions under the TTA that has `key`."""
+        return self.path / f"tta-{key}" / f"{part}.csv"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def of(cls, config: Config, name: str | None = None) -> "RunFolder":
+        """The folder of this config's run, or of the run called `name` beside it."""
+        return cls(config.paths.data / "runs" / (name or config.name))
+
+    @classmethod
+    def all(cls, config: Config) -> list["RunFolder"]:
+        return [cls(found.parent) for found in sorted((config.paths.data / "runs").glob("*/run.json"))]
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def oof(self) -> Path:
+        return self.path / "oof.csv"
+
+    @property
+    def test(self) -> Path:
+        return self.path / "test.csv"
+
+    @property
+    def predictions(self) -> Path:
+        return self.path / "predictions.json"
+
+    def fit(self, fit: Fit) -> FitFolder:
+        return FitFolder(self.path / fit.name)
+
+    def results(self) -> list[FitResult]:
+        """The finished fits."""
+        return [FitResult.load(path) for path in sorted(self.path.glob("*/result.json"))]

@@ -1,0 +1,31 @@
+"""What a competition asks for."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from foldwise.config.section import Spec
+
+Kind = Literal["binary", "multiclass", "multilabel", "regression"]
+
+
+class Task(BaseModel):
+    """The question, with nothing left to infer. It travels inside checkpoints and run records.
+
+    Labels and predictions are both float arrays of shape (rows, len(outputs)): one column for a binary
+    task, one a class (one-hot, or probabilities) for multiclass, and one a label or target otherwise.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    kind: Kind
+    outputs: tuple[str, ...]
+    """Class names for multiclass, label names for multilabel, the target columns otherwise."""
+    targets: tuple[str, ...]
+    """The training table's label columns."""
+    encoding: Literal["column", "columns", "names", "long"] = "column"
+    """How the table writes labels: one column, a column an output, names with spaces, a row an output."""
+    metric: Spec
+    classes: tuple[str, ...] = ()
+    """For a binary task whose table does not write 0 and 1: what it writes for negative and positive."""

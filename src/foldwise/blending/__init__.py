@@ -1,0 +1,1 @@
+"""Members, combiners and nested scores."""

@@ -1,0 +1,118 @@
+"""A blend's members, and the rows on which they can be compared."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from foldwise.artifacts.predictions import Predictions
+from foldwise.core import console
+from foldwise.core.errors import InputError, some
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Labelled rows, each with the fold that holds it out and the group that it cannot be parted from."""
+
+    ids: np.ndarray
+    labels: np.ndarray
+    folds: np.ndarray
+    groups: np.ndarray
+
+    @classmethod
+    def of(cls, ids: np.ndarray, labels: np.ndarray, folds: np.ndarray, groups: np.ndarray) -> Self:
+        """The training rows that some fold validates."""
+        return cls(ids, labels, folds, pd.factorize(groups)[0]).where(folds >= 0)
+
+    def where(self, keep: np.ndarray) -> Self:
+        return type(self)(self.ids[keep], self.labels[keep], self.folds[keep], self.groups[keep])
+
+    def covered_by(self, predictions: Predictions) -> np.ndarray:
+        return pd.Index(self.ids).isin(predictions.ids)
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    oof: Predictions
+    test: Predictions | None
+    """None when the competition has no test rows."""
+    run: str | None = None
+    picked_epoch: bool = False
+    """Whether its epoch was picked on its out-of-fold rows."""
+    key: str | None = None
+
+
+def require_test_rows(test: Predictions, ids: np.ndarray, path: Path) -> None:
+    if len(missing := ids[~pd.Index(ids).isin(test.ids)]):
+        raise InputError(
+            f"{path} lacks {len(missing):,} of the {len(ids):,} test rows: {some(missing, 3)}.",
+            "Predict the whole test set, or leave this member out of ensemble.members.",
+        )
+
+
+def on_common_rows(truth: Truth, members: Sequence[Member]) -> tuple[Truth, list[Member]]:
+    """Cut the truth and every member down to the rows that all of them hold, in one order."""
+    covered = np.array([truth.covered_by(member.oof) for member in members])
+    common = truth.where(np.logical_and.reduce(covered))
+    by_size: dict[int, list[str]] = {}
+    for member, size in zip(members, covered.sum(axis=1), strict=True):
+        by_size.setdefault(size, []).append(member.name)
+    sizes = "; ".join(f"{some(names, 3)}: {size:,} rows" for size, names in sorted(by_size.items()))
+    if not len(common.ids):
+        raise InputError(
+            f"ensemble.members: no out-of-fold row to score is held by every member ({sizes}).",
+            "Blend members that cover the same folds, or train the folds that are missing.",
+        )
+    if len(common.ids) < len(truth.ids) and (len(members) > 1 or members[0].run is None):
+        console.warn(
+            f"members cover fewer than the {len(truth.ids):,} training rows ({sizes}). "
+            f"They are blended on the {len(common.ids):,} rows that they have in common."
+        )
+    return common, [replace(member, oof=member.oof.take(common.ids)) for member in members]
+
+
+def warn_of_other_folds(truth: Truth, members: Sequence[Member]) -> None:
+    """Name the members whose folds differ from the config's or, if all do, from most members'."""
+    ours = _partition(truth.folds)
+    theirs = {member.name: _partition(member.oof.folds) for member in members if member.oof.folds is not None}
+    if not theirs:
+        return
+    usual = ours if ours in theirs.values() else Counter(theirs.values()).most_common(1)[0][0]
+    if odd := [name for name, partition in theirs.items() if partition != usual]:
+        others = "this config's" if usual == ours else "the other members'"
+        console.warn(
+            f"made on other folds than {others}: {some(odd, 12)}. They are blended all the same, but their "
+            "models trained on rows that the others held out together, so weights may fit a little too well."
+        )
+    if usual != ours:
+        console.warn("no member was made on this config's folds. The nested score uses the config's.")
+
+
+def caveats(everything: Truth, scored: Truth, members: Sequence[Member]) -> tuple[str, ...]:
+    """What a reader must know before trusting a score of `members` over `scored`."""
+    found = []
+    if picked := [member.name for member in members if member.picked_epoch]:
+        found.append(f"optimistic: the epoch of {some(picked)} was picked on the rows that score it")
+    if leaky := [member.name for member in members if _splits_groups(member.oof.folds, scored.groups)]:
+        found.append(f"optimistic: the folds of {some(leaky)} part rows of one group")
+    folds, all_folds = np.unique(scored.folds), np.unique(everything.folds)
+    rows = f"{len(scored.ids):,} of {len(everything.ids):,} rows"
+    if len(folds) < len(all_folds):
+        found.append(f"only fold{'s' * (len(folds) > 1)} {some(folds, 20)} of {len(all_folds)} folds: {rows}")
+    elif len(scored.ids) < len(everything.ids):
+        found.append(f"only {rows}")
+    return tuple(found)
+
+
+def _partition(folds: np.ndarray) -> bytes:
+    """The same for any two ways of numbering the same folds."""
+    return pd.factorize(folds)[0].tobytes()
+
+
+def _splits_groups(folds: np.ndarray | None, groups: np.ndarray) -> bool:
+    return folds is not None and bool(pd.Series(folds).groupby(groups).nunique().max() > 1)

@@ -1,0 +1,94 @@
+"""What the inference notebook does: predict the mounted test set from an unpacked bundle."""
+
+import os
+import resource
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from foldwise.artifacts.predictions import Predictions
+from foldwise.commands.download import locate
+from foldwise.config import load_config
+from foldwise.core import console
+from foldwise.core.errors import InputError, some
+from foldwise.data.competition import Competition
+from foldwise.data.submission import write_submission
+from foldwise.data.tables import load_test
+from foldwise.kaggle import mounts
+from foldwise.kaggle.offline.records import USABLE_SHARE, BundleRecord, InferenceRecord
+
+
+def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
+    started, folder = monotonic(), Path(bundle)
+    if not (folder / "bundle.json").is_file():
+        raise InputError(f"{folder} is not an unpacked bundle.", "notebooks/inference.ipynb unpacks one.")
+    record, config = BundleRecord.load(folder / "bundle.json"), load_config(folder / "config.yaml")
+    attached = None if config.task.competition else mounts.only_competition()
+    root, path = str(attached or locate(config)), mounts.working() / "submission.csv"
+    test = load_test(config, root, record.task)
+
+    def write(values: np.ndarray) -> None:
+        write_submission(config, root, record.task, Predictions(test.ids, values), record.thresholds, path)
+
+    write(np.tile(record.prior, (len(test.ids), 1)))
+    console.say(f"Wrote a fallback for {len(test.ids):,} images to {path}.")
+    try:
+        report = _predict(record, folder, test, write, started, config.kaggle.rerun_hours)
+    except Exception as error:
+        # Kaggle scores nothing after an exception. Before the rerun, though, one stops a wasted submission.
+        if not mounts.is_rerun():
+            raise
+        console.warn(
+            f"Inference failed. The rows that it did not reach keep the fallback.\n{traceback.format_exc()}"
+        )
+        return {"submission": str(path), "failure": repr(error)}
+    report.save(path.with_name("inference.json"))
+    console.say(f"Wrote {path}: {report.predicted:,} images in {console.duration(report.seconds)}.")
+    return {"submission": str(path)} | report.model_dump()
+
+
+def _predict(
+    record: BundleRecord,
+    folder: Path,
+    test: Competition,
+    write: Callable[[np.ndarray], None],
+    started: float,
+    hours: float,
+) -> InferenceRecord:
+    # Imported only now, so that the fallback is on disk even if torch cannot start.
+    from foldwise.kaggle.offline.inference import Inference
+
+    inference = Inference(record, folder, test)
+    console.say(f"Predicting on {inference.device.label}.")
+    setup_seconds = monotonic() - started
+    try:
+        inference.run(deadline=started + USABLE_SHARE * 3600 * hours)
+    finally:  # The rows that were reached before a failure are better than the fallback.
+        write(inference.blend())
+    _report_unreadable(list(inference.unreadable.values()), len(test.ids))
+    return InferenceRecord(
+        device=inference.device.label,
+        images=len(test.ids),
+        predicted=inference.done,
+        unreadable=test.ids[sorted(inference.unreadable)].tolist(),
+        dropped=inference.dropped,
+        seconds=monotonic() - started,
+        setup_seconds=setup_seconds,
+        pass_seconds=dict(inference.timing.passes),
+        other_seconds=inference.timing.other,
+        peak_memory=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        * (1 if sys.platform == "darwin" else 1024),
+        peak_device_memory=inference.peak_device_memory(),
+    )
+
+
+def _report_unreadable(problems: list[str], images: int) -> None:
+    if len(problems) == images and not mounts.is_rerun():
+        raise InputError(f"No test image could be read: {some(problems, 2)}", "Check task.test_images.")
+    if problems:
+        console.warn(f"{len(problems):,} unreadable images were predicted as plain grey: {some(problems)}")

@@ -1,0 +1,110 @@
+"""Keys under `task` and `folds`."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
+
+from foldwise.config.images import ImageOptions
+from foldwise.config.section import Many, Section, Spec
+
+Remap = dict[str, dict[str, str | None]]
+
+
+class ExtraData(Section):
+    """More labelled images, such as an earlier year's. They are trained on and never validated on."""
+
+    root: str | None = Field(
+        None, description="The folder, zip file or URL that holds this data. The default is task.root."
+    )
+    train: str | None = Field(
+        None, description="Its table, under its root. Leave it out where there is a folder for each class."
+    )
+    train_images: str | None = Field(
+        None, description="Its images, under its root. The default is the folder that holds its ids."
+    )
+    columns: dict[str, str] = Field(
+        default_factory=dict,
+        description="For each of the competition's columns that goes by another name here, that name: "
+        "{image_name: image}.",
+    )
+    remap: Remap = Field(
+        default_factory=dict, description="Like task.remap, under the competition's column names."
+    )
+
+
+class TaskConfig(Section):
+    competition: str | None = Field(
+        None, description="The competition's slug. It is downloaded, or found on Kaggle's mount."
+    )
+    root: str | None = Field(
+        None, description="The data: a folder, a zip file or an fsspec URL. It wins over task.competition."
+    )
+    train: str | None = Field(None, description="The training table, under the root. Inferred by default.")
+    test: str | None = Field(
+        None, description="The test rows' table, for their metadata. The default is test.csv, if it exists."
+    )
+    sample_submission: str | None = Field(
+        None, description="The table that gives the test ids and the submission's shape. Inferred by default."
+    )
+    train_images: str | None = Field(
+        None, description="The folder of training images or TFRecords. The default is the one with their ids."
+    )
+    test_images: str | None = Field(None, description="The same for the test images.")
+    id: str | None = Field(None, description="The column that names each image. Inferred by default.")
+    target: Many[str] = Field((), description="The label column, or a list of them. Inferred by default.")
+    classes: Many[str] = Field(
+        (),
+        description="Every label that the target column may hold; for a binary task, [negative, positive]. "
+        "The default is the labels that it does hold.",
+    )
+    group: str | None = Field(
+        None,
+        description="Rows that share this column's value stay in one fold. "
+        "dicom:PatientID takes the value from that tag of each image's header.",
+    )
+    kind: Literal["binary", "multiclass", "multilabel", "regression"] | None = Field(
+        None, description="Inferred by default, from the labels, the sample submission and the metric."
+    )
+    metric: Spec | None = Field(None, description="The competition's metric. The default follows the kind.")
+    remap: Remap = Field(
+        default_factory=dict,
+        description='Values to replace, as {column: {old: new}}. "*" stands for every other value. '
+        "A label replaced by null drops its row.",
+    )
+    duplicates: Many[str] = Field(
+        (),
+        description="Tables under the root in which each row lists ids of one picture; these stay in one "
+        "fold. A name with a * may match no file.",
+    )
+    extra: Many[ExtraData] = Field((), description="More training data. See docs/folds.md.")
+    images: ImageOptions = ImageOptions()
+    on_missing: Literal["error", "skip"] = Field(
+        "error", description="What to do about a missing or unreadable image. A skipped one is always listed."
+    )
+
+
+class FoldsConfig(Section):
+    count: int = Field(5, ge=2, description="How many folds to make.")
+    seed: int = Field(0, ge=0, description="Another seed gives another split.")
+    hash_distance: int | None = Field(
+        None,
+        ge=0,
+        le=16,
+        description="Keep images in one fold when their perceptual hashes differ in at most this many bits; "
+        "8 finds resized and recompressed copies. With the default, null, no image is read.",
+    )
+    drop_duplicates: bool = Field(
+        False, description="Of each set of duplicates, train and validate on only the first by id."
+    )
+    file: Path | None = Field(
+        None,
+        description="Your own folds: a table with the id column and a fold for each row, or -1 for a row "
+        "that is never validated on. It replaces folds.count and folds.seed.",
+    )
+    column: str | None = Field(
+        None, description='The column of folds.file to use. The default has "fold" in its name.'
+    )
+    allow_leaks: bool = Field(
+        False, description="Accept a folds.file that splits a group or a set of duplicates."
+    )

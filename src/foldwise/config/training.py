@@ -1,0 +1,128 @@
+"""Keys under `model`, `train`, `predict` and `device`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from foldwise.config.section import Many, Probability, Section, Spec
+
+
+def _key(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class ModelConfig(Spec):
+    name: str = _key(
+        "resnet18.a1_in1k",
+        "Any timm model, also as `hf-hub:REPO` or `local-dir:FOLDER`; "
+        "or a plug-in, called as `factory(num_classes=N, **args)`.",
+    )
+    args: dict[str, Any] = _key({}, "Passed to `timm.create_model` or the plug-in, as `drop_path_rate: 0.1`.")
+    pretrained: bool | Path = _key(
+        True, "true takes the weights from the hub, a path takes them from that file, false starts afresh."
+    )
+    dropout: float = _key(0.0, "Dropout before the classifier.", ge=0, lt=1)
+    dropout_samples: PositiveInt = _key(1, "Multi-sample dropout: how many masks are averaged.")
+    metadata: Many[str] = _key((), "Table columns that the network sees beside the image.")
+
+    @model_validator(mode="after")
+    def _samples_need_dropout(self) -> Self:
+        if self.dropout_samples > 1 and not self.dropout:
+            raise ValueError("dropout_samples does nothing unless model.dropout is above 0")
+        return self
+
+
+class PseudoLabelConfig(Section):
+    teachers: Many[str] = _key(
+        (), "Runs whose test predictions are learned from. Fold k takes only models that held fold k out."
+    )
+    min_confidence: Probability = _key(0.0, "Test rows whose likeliest label is less sure are left out.")
+
+
+class TrainConfig(Section):
+    epochs: PositiveInt = _key(10, "Passes over the training rows.")
+    batch_size: PositiveInt = _key(32, "Rows in a step, over all cores.")
+    image_size: int = _key(224, "The side of the square that the network sees.", ge=8)
+    lr: PositiveFloat = _key(1e-3, "The peak learning rate.")
+    head_lr: PositiveFloat | None = _key(None, "A separate peak rate for the classifier.")
+    optimizer: Spec = _key(
+        Spec(name="adamw"), "Any timm optimizer, or a plug-in, called as `factory(groups, lr=LR, **args)`."
+    )
+    weight_decay: float = _key(0.01, "Biases, norms and embeddings are spared.", ge=0)
+    schedule: Literal["cosine", "plateau", "constant"] = _key("cosine", "The rate after the warm-up.")
+    warmup_epochs: float = _key(0.5, "A linear rise of the rate, over at most half of the run.", ge=0)
+    plateau_patience: int = _key(1, "Epochs without gain that `plateau` lets pass.", ge=0)
+    plateau_factor: float = _key(0.2, "What `plateau` then multiplies the rate by.", gt=0, lt=1)
+    loss: Spec | None = _key(
+        None,
+        "cross_entropy (the default; also bce), focal (`gamma`) or bi_tempered (`t1`, `t2`). For regression "
+        "mse (the default), mae or huber (`delta`). A plug-in's factory returns `loss(logits, targets)`.",
+    )
+    label_smoothing: float = _key(0.0, "The share of a label that is spread over all classes.", ge=0, lt=1)
+    class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = _key(
+        None, "Weights in the loss: `balanced`, or `{class: weight}`. For multilabel, of a label's positives."
+    )
+    balanced_sampling: bool = _key(False, "Draw every class equally often. An epoch keeps its length.")
+    fine_label: str | None = _key(
+        None, "A column with finer classes to train on. Their probabilities are summed into the task's."
+    )
+    mixup: float = _key(0.0, "Mixup's alpha; 0 is off.", ge=0)
+    cutmix: float = _key(0.0, "CutMix's alpha; 0 is off. With both on, each takes half of the batches.", ge=0)
+    mix_probability: Probability = _key(1.0, "The share of batches that are mixed.")
+    ema: float | None = _key(
+        None, "The decay of a moving average of the weights, which then does the predicting.", gt=0, lt=1
+    )
+    accumulate: PositiveInt = _key(1, "Batches whose gradients are summed for one update.")
+    clip_norm: PositiveFloat | None = _key(None, "The largest norm that the gradient may have.")
+    freeze_batchnorm: bool = _key(False, "Keep BatchNorm's statistics and weights as they were pretrained.")
+    keep: Literal["last", "best"] = _key(
+        "last", "Which epoch is kept. `best` is picked on the validation rows, so its score is optimistic."
+    )
+    early_stopping: PositiveInt | None = _key(
+        None, "Stop after this many epochs without gain, and keep the best one."
+    )
+    init_from: str | None = _key(
+        None, "An earlier run, at any image size. Each fold starts from its model for the same fold."
+    )
+    pseudo_labels: PseudoLabelConfig = PseudoLabelConfig()
+    seeds: Many[int] = _key(
+        (0,), "Every fold is trained once for each. More can be added later.", min_length=1
+    )
+    refit: bool = _key(False, "Also train on all rows. That model joins the folds for the test rows.")
+    hours: PositiveFloat | None = _key(
+        None, "Stop and save before this time is up. On Kaggle the default is the notebook's own limit."
+    )
+    checkpoint_minutes: PositiveFloat = _key(15.0, "The longest time between checkpoints inside an epoch.")
+    resume_from: Path | None = _key(
+        None, "A folder with an earlier copy of this run to go on from. Kaggle's inputs are searched anyway."
+    )
+
+
+class PredictConfig(Section):
+    tta: Literal["none", "hflip", "flips", "dihedral"] = _key(
+        "hflip", "1, 2, 4 or 8 views: `flips` adds the vertical ones, `dihedral` the transposes."
+    )
+    scales: Many[Annotated[float, Field(gt=0, le=1)]] = _key(
+        (1.0,), "The side of each crop, as a share of the image's shorter side.", min_length=1
+    )
+    crops: Literal["center", "five"] = _key("center", "At each scale: the centre, or the corners as well.")
+
+
+class DeviceConfig(Section):
+    kind: Literal["auto", "tpu", "cuda", "cpu", "xla-cpu"] = _key(
+        "auto", "`auto` takes a TPU, else the GPUs, else the CPU. `xla-cpu` is the TPU's code path on CPUs."
+    )
+    cores: Literal["auto"] | PositiveInt = _key(
+        "auto", "TPU cores, GPUs or CPU processes. Not getting this many is an error. xla-cpu defaults to 8."
+    )
+    precision: Literal["auto", "bf16", "fp16", "fp32"] = _key(
+        "auto", "`auto` is bf16 on XLA and on GPUs that have it, fp16 on other GPUs, and fp32 on the CPU."
+    )
+    mode: Literal["data", "folds"] = _key("data", "`data`: all cores on one fold. `folds`: one fold a core.")
+    fill_cores: bool = _key(False, "With `mode: folds`, train extra seeds on cores that would be idle.")
+    replay: bool = _key(True, "On XLA, trace the step once and replay it. false traces it for every batch.")
+    compile_timeout: PositiveFloat = _key(
+        1800.0, "Seconds of silence that count as a hang while starting, compiling or saving."
+    )
+    step_timeout: PositiveFloat = _key(300.0, "Seconds of silence that count as a hang at any other time.")

@@ -1,6 +1,0 @@
-"""Frozen pydantic models over YAML, with one `extends:` and dotted overrides."""
-
-from foldwise.core.config.loading import ConfigSource, load_config
-from foldwise.core.config.schema import Config
-
-__all__ = ["Config", "ConfigSource", "load_config"]

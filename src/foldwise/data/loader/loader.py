@@ -1,0 +1,144 @@
+"""Batches for training and for prediction, prepared ahead of their use."""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from typing import Self
+
+import numpy as np
+
+from foldwise.config import Config
+from foldwise.core import host
+from foldwise.data import order
+from foldwise.data.augment import Pipeline
+from foldwise.data.batch import Batch, Crop, Images
+from foldwise.data.loader.buffers import BatchShape, Buffer, nameless_file
+from foldwise.data.loader.pool import Pool
+from foldwise.data.loader.writer import BatchWriter, WorkItem
+
+_MOST_WORKERS = 64
+"""More would cost memory and start-up time, and eight chips could not use their images."""
+
+
+class Loader:
+    """A context manager. Its workers and buffers serve every epoch and fold until it closes.
+
+    `share` is (rank, world): this process gets that slice of each global batch. `feeds` is how many Feeds
+    share the machine's CPUs. A batch's arrays are valid until the next batch is asked for.
+    """
+
+    def __init__(
+        self,
+        shards: Images,
+        config: Config,
+        *,
+        effects_on_device: bool,
+        share: tuple[int, int] = (0, 1),
+        feeds: int = 1,
+    ) -> None:
+        pipeline = Pipeline(config)
+        self._share, self._global_batch, self._prefetch = (
+            share,
+            config.train.batch_size,
+            config.loader.prefetch,
+        )
+        effect_columns = pipeline.effect_columns if effects_on_device else 0
+        self._layout = BatchShape(self._global_batch // share[1], pipeline.size, effect_columns)
+        self.workers = worker_count(config, feeds)
+        self._spare: dict[int, list[Buffer]] = defaultdict(list)
+        self._end = 0
+        self._file = nameless_file()
+        self._pool: Pool | None = Pool(BatchWriter(shards, pipeline, self._layout, self._file), self.workers)
+        self.pids = self._pool.pids
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if pool := self._pool:
+            self._pool = None
+            pool.close()
+            self._spare.clear()
+            os.close(self._file)
+
+    def train(
+        self,
+        rows: np.ndarray,
+        key: tuple[int, ...],
+        *,
+        weights: np.ndarray | None = None,
+        start_step: int = 0,
+    ) -> Iterator[Batch]:
+        """One shuffled, augmented epoch: a pure function of the arguments."""
+        plan, mask = order.epoch_order(rows, self._global_batch, key, weights)
+        seeds = order.sample_seeds(plan.shape, key)
+        plan, mask, seeds = (
+            order.core_share(each[start_step:], *self._share) for each in (plan, mask, seeds)
+        )
+        for step, buffer in enumerate(self._filled(plan, seeds, [Crop()])):
+            effects = buffer.effects if self._layout.effect_columns else None
+            yield Batch(buffer.images[0], plan[step], mask[step], effects)
+
+    def evaluate(self, rows: np.ndarray, windows: Sequence[Crop] = (Crop(),)) -> Iterator[tuple[Batch, ...]]:
+        """`rows` in order and not augmented, as one Batch for each window. Each image is read once."""
+        plan, mask = (
+            order.core_share(each, *self._share) for each in order.in_batches(rows, self._global_batch)
+        )
+        for step, buffer in enumerate(self._filled(plan, None, windows)):
+            yield tuple(Batch(images, plan[step], mask[step]) for images in buffer.images)
+
+    def _filled(
+        self, plan: np.ndarray, seeds: np.ndarray | None, windows: Sequence[Crop]
+    ) -> Iterator[Buffer]:
+        """A finished buffer for each step of `plan`. With `seeds` it is augmented."""
+        ahead = max(self._prefetch // len(windows), 1) if self.workers else 0
+        queue: deque[Buffer] = deque()
+        try:
+            for step in range(len(plan)):
+                while len(queue) <= ahead and (later := step + len(queue)) < len(plan):
+                    queue.append(self._take(len(windows)))
+                    self._order(queue[-1], plan[later], None if seeds is None else seeds[later], windows)
+                self._open_pool().wait(queue[0].offset)
+                yield queue[0]
+                self._spare[len(windows)].append(queue.popleft())
+        finally:
+            self._spare[len(windows)].extend(queue)
+
+    def _take(self, views: int) -> Buffer:
+        pool = self._open_pool()
+        if self._spare[views]:
+            buffer = self._spare[views].pop()
+            pool.wait(buffer.offset)  # An abandoned iterator may have left work in it.
+        else:
+            buffer = Buffer(self._file, self._end, views, self._layout)
+            self._end = buffer.end
+        return buffer
+
+    def _order(
+        self, buffer: Buffer, rows: np.ndarray, seeds: np.ndarray | None, windows: Sequence[Crop]
+    ) -> None:
+        buffer.rows[:], buffer.windows[:] = rows, windows
+        if seeds is not None:
+            buffer.seeds[:] = seeds
+        # Every batch is split among all the workers, so that 64 of them need no more buffers than one.
+        size = -(-len(rows) // max(self.workers, 1))
+        spans = [(start, min(start + size, len(rows))) for start in range(0, len(rows), size)]
+        self._open_pool().submit(
+            [WorkItem(buffer.offset, buffer.views, *span, seeds is not None) for span in spans]
+        )
+
+    def _open_pool(self) -> Pool:
+        if self._pool is None:
+            raise ValueError("This Feed is closed.")
+        return self._pool
+
+
+def worker_count(config: Config, feeds: int = 1) -> int:
+    """Workers for each of `feeds` Feeds. By default every training process keeps a CPU for itself."""
+    if config.loader.workers is not None:
+        return config.loader.workers and max(config.loader.workers // feeds, 1)
+    spare = min(host.usable_cpus() - feeds, _MOST_WORKERS) // feeds
+    return min(max(spare, 1), config.train.batch_size)

@@ -1,0 +1,172 @@
+"""Decoding DICOM, and reading its header."""
+
+import io
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from foldwise.config.images import ImageOptions
+from foldwise.core.errors import FoldwiseError, InputError, suggest
+from foldwise.data.readers import pixels
+from foldwise.data.readers.errors import UnreadableImage, check_pixels
+from foldwise.data.readers.photo import decode_photo
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+_PIXEL_DATA_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
+
+
+def is_dicom(data: bytes) -> bool:
+    """By its marker or, in old files that have none, by a first tag from the groups that come first."""
+    return data[128:132] == b"DICM" or (data[:2] in (b"\x02\x00", b"\x08\x00") and data[3:4] == b"\x00")
+
+
+def decode_dicom(data: bytes, size: int, options: ImageOptions) -> np.ndarray:
+    try:
+        dataset = _read(data)
+        if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+            raise UnreadableImage("the DICOM file holds no pixels, or is truncated")
+        check_pixels(dataset.Columns, dataset.Rows, options.max_pixels)
+        if jpeg := _colour_jpeg(dataset):
+            return decode_photo(jpeg, size, options)
+        return pixels.as_rgb(pixels.shrink(_eight_bit(dataset, options), size))
+    except (FoldwiseError, MemoryError):
+        raise
+    except Exception as error:  # pydicom and its plug-ins raise nearly anything on a damaged file.
+        raise UnreadableImage(_explain(error)) from error
+
+
+def tag_number(tag: str) -> int:
+    """Of a keyword such as PatientID, or of a number written as (0010,0020)."""
+    pydicom = _pydicom()
+    keywords = {name.lower(): number for name, number in pydicom.datadict.keyword_dict.items() if name}
+    try:
+        return keywords.get(tag.lower()) or int(tag.strip("()").replace(",", "").replace(" ", ""), 16)
+    except ValueError:
+        remedy = suggest(tag, pydicom.datadict.keyword_dict)
+        raise InputError(f'There is no DICOM tag called "{tag}".', remedy) from None
+
+
+def holds_header(start: bytes) -> bool:
+    """Whether the start of a file reaches its pixels."""
+    return any(tag in start for tag in _PIXEL_DATA_TAGS)
+
+
+def read_tag(data: bytes, number: int) -> str:
+    """The tag's value as text, which is empty if the file lacks the tag or cannot be read."""
+    try:
+        value = _read(data, stop_before_pixels=True, specific_tags=[number])[number].value
+    except Exception:  # Packing is what reports a damaged file, with all the others.
+        return ""
+    return (
+        "" if value is None else (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip()
+    )
+
+
+def _pydicom() -> Any:
+    try:
+        import pydicom
+    except ImportError as error:
+        raise FoldwiseError("DICOM images need pydicom.", "Run `pip install pydicom`.") from error
+    return pydicom
+
+
+def _read(data: bytes, **options: Any) -> "Dataset":
+    pydicom = _pydicom()
+    dataset = pydicom.dcmread(io.BytesIO(data), force=True, **options)
+    if not dataset.file_meta.get("TransferSyntaxUID"):
+        implicit, _ = dataset.original_encoding
+        syntax = pydicom.uid.ImplicitVRLittleEndian if implicit else pydicom.uid.ExplicitVRLittleEndian
+        dataset.file_meta.TransferSyntaxUID = syntax
+    return dataset
+
+
+def _frame_count(dataset: "Dataset") -> int:
+    return int(dataset.get("NumberOfFrames") or 1)
+
+
+def _colour_jpeg(dataset: "Dataset") -> bytes | None:
+    """An ordinary photo in a DICOM wrapper, which scaled decoding reads several times as fast."""
+    pydicom = _pydicom()
+    baseline = dataset.file_meta.TransferSyntaxUID == pydicom.uid.JPEGBaseline8Bit
+    if baseline and dataset.PhotometricInterpretation.startswith("YBR_FULL") and _frame_count(dataset) == 1:
+        return pydicom.encaps.get_frame(dataset.PixelData, 0, number_of_frames=1)
+    return None
+
+
+def _eight_bit(dataset: "Dataset", options: ImageOptions) -> np.ndarray:
+    tools = _pydicom().pixels
+    stored = tools.pixel_array(dataset, index=_frame_count(dataset) // 2)
+    if dataset.PhotometricInterpretation == "PALETTE COLOR":
+        colours = tools.apply_color_lut(stored, dataset)[..., :3]
+        return _top_byte(colours, 16 if colours.dtype.itemsize > 1 and _has_deep_palette(dataset) else 8)
+    if stored.ndim == 3:
+        return _top_byte(stored, dataset.BitsStored)
+    grey = _grey(dataset, stored, options)
+    return 255 - grey if dataset.PhotometricInterpretation == "MONOCHROME1" else grey
+
+
+def _has_deep_palette(dataset: "Dataset") -> bool:
+    return dataset.RedPaletteColorLookupTableDescriptor[2] > 8
+
+
+def _top_byte(values: np.ndarray, bits: int) -> np.ndarray:
+    return (values >> max(0, bits - 8)).astype(np.uint8)
+
+
+def _grey(dataset: "Dataset", stored: np.ndarray, options: ImageOptions) -> np.ndarray:
+    values = _rescaled(dataset, stored)
+    if windows := options.windows or _own_window(dataset):
+        return pixels.windowed(values, windows)
+    if dataset.get("VOILUTSequence"):
+        bits = dataset.VOILUTSequence[0].LUTDescriptor[2]
+        return _top_byte(_pydicom().pixels.apply_voi(values.astype(np.int32), dataset), bits)
+    if stored.dtype == np.uint8:
+        return stored
+    padding = dataset.get("PixelPaddingValue", -2000 if dataset.get("Modality") == "CT" else None)
+    return pixels.windowed(values, [pixels.extent(values[stored != padding])])
+
+
+def _rescaled(dataset: "Dataset", stored: np.ndarray) -> np.ndarray:
+    """In the modality's own units: Hounsfield units for CT."""
+    if dataset.get("ModalityLUTSequence"):
+        return _pydicom().pixels.apply_modality_lut(stored, dataset)
+    slope = _number(dataset, "RescaleSlope", "PixelValueTransformationSequence") or 1.0
+    intercept = _number(dataset, "RescaleIntercept", "PixelValueTransformationSequence") or 0.0
+    if intercept > -100 and _has_wrapped_air(dataset, stored):
+        return (stored.astype(np.float32) + 1000) % 4096 - 1000
+    return stored.astype(np.float32) * slope + intercept
+
+
+def _has_wrapped_air(dataset: "Dataset", stored: np.ndarray) -> bool:
+    """Some of RSNA's slices hold signed values in 12 bits marked unsigned, so that air reads as metal."""
+    if dataset.get("Modality") != "CT" or dataset.get("BitsStored") != 12 or stored.dtype.kind != "u":
+        return False
+    return all(np.median(edge) > 3000 for edge in (stored[0], stored[:, 0], stored[:, -1]))
+
+
+def _own_window(dataset: "Dataset") -> list[pixels.Window]:
+    centre, width = (
+        _number(dataset, name, "FrameVOILUTSequence") for name in ("WindowCenter", "WindowWidth")
+    )
+    return [(centre, width)] if centre is not None and width and width > 0 else []
+
+
+def _number(dataset: "Dataset", name: str, group: str) -> float | None:
+    """A tag's first value. Enhanced DICOM keeps it in the sequence `group`, which all frames share."""
+    for shared in dataset.get("SharedFunctionalGroupsSequence") or ():
+        if name not in dataset and shared.get(group):
+            dataset = shared[group][0]
+    if name not in dataset or dataset[name].is_empty:
+        return None
+    return float(dataset[name][0] if dataset[name].VM > 1 else dataset[name].value)
+
+
+def _explain(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    if "missing dependencies" in text:
+        return "its DICOM compression needs a decoder: run `pip install '.[dicom]'` in the checkout"
+    if "less than expected" in text:
+        return "the file is truncated"
+    return f"the DICOM file is corrupt or unsupported ({text[:160]})"

@@ -1,0 +1,128 @@
+"""Decoding JPEG, PNG and everything else that Pillow opens."""
+
+import io
+import math
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from foldwise.config.images import ImageOptions
+from foldwise.data.readers import pixels
+from foldwise.data.readers.errors import UnreadableImage, check_pixels
+
+# Pillow has only a process-wide limit, which would refuse what task.images.max_pixels allows.
+Image.MAX_IMAGE_PIXELS = None
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Remarks on sloppy EXIF, one for each photo.
+
+_JPEG = ("JPEG", "MPO")
+# An eighth of a 4000 px side is 500. Stretching that to 512 saves a third of the time, and does not show.
+_NEAR_ENOUGH = 0.97
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
+_SCAN, _END = 0xDA, 0xD9
+_BETWEEN_SCANS = {0xC4, 0xCC, _SCAN, 0xDB, 0xDC, 0xDD, 0xFE, *range(0xE0, 0xF0)}
+# EXIF orientation: quarter turns to the left, and whether to mirror after them.
+_UPRIGHT = {
+    2: (0, True),
+    3: (2, False),
+    4: (2, True),
+    5: (3, True),
+    6: (3, False),
+    7: (1, True),
+    8: (1, False),
+}
+
+
+def decode_photo(data: bytes, size: int, options: ImageOptions) -> np.ndarray:
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            if image.format == "EPS":  # Pillow would run it, in Ghostscript.
+                raise UnidentifiedImageError
+            check_pixels(*image.size, options.max_pixels)
+            if image.format in _JPEG:
+                _check_markers(data)
+            return _upright(_shrunk(image, size, options.windows), _orientation(image))
+    except UnreadableImage:
+        raise
+    except UnidentifiedImageError as error:
+        raise UnreadableImage(_what_it_is(data)) from error
+    except MemoryError:
+        raise
+    except Exception as error:  # A damaged file can make a decoder raise nearly anything.
+        cause = "the file is truncated" if "truncated" in str(error).lower() else f"it is corrupt ({error})"
+        raise UnreadableImage(cause) from error
+
+
+def is_plain_jpeg(data: bytes, shape: tuple[int, ...]) -> bool:
+    """Whether any JPEG decoder turns these bytes into an upright RGB image of this shape, and quickly."""
+    if not data.startswith(b"\xff\xd8"):
+        return False
+    with Image.open(io.BytesIO(data)) as image:
+        plain = image.mode in ("RGB", "L") and not image.info.get("progressive")
+        return plain and image.size == shape[1::-1] and _orientation(image) not in _UPRIGHT
+
+
+def _check_markers(data: bytes) -> None:
+    """The decoder paints over a JPEG's damage and says nothing, but damage seldom keeps to the grammar."""
+    position, in_pixels = 2, False
+    while found := _MARKER.search(data, position):
+        marker, position = data[found.end() - 1], found.end()
+        if marker == _END:
+            return
+        if in_pixels and marker not in _BETWEEN_SCANS:
+            raise UnreadableImage(f"it is corrupt near byte {position:,}")
+        in_pixels |= marker == _SCAN
+        position += int.from_bytes(data[position : position + 2])
+    raise UnreadableImage("the file is truncated")
+
+
+def _shrunk(image: Image.Image, size: int, windows: Sequence[pixels.Window]) -> np.ndarray:
+    if image.format not in _JPEG:
+        return pixels.as_rgb(pixels.shrink(_eight_bit(image, windows), size))
+    height, width = pixels.shrunk_shape(image.height, image.width, size)
+    # JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work.
+    image.draft(None, (math.ceil(width * _NEAR_ENOUGH), math.ceil(height * _NEAR_ENOUGH)))
+    return pixels.as_rgb(pixels.resize(_eight_bit(image, windows), (height, width)))
+
+
+def _eight_bit(image: Image.Image, windows: Sequence[pixels.Window]) -> np.ndarray:
+    image.load()
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image)
+        return pixels.windowed(values, windows or [_full_scale(values)])
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
+
+
+def _full_scale(values: np.ndarray) -> pixels.Window:
+    """The pixel type's range if the values keep to it, so that brightness compares between images."""
+    white = 1 if values.dtype.kind == "f" else 65535
+    return pixels.between(0, white) if 0 <= values.min() <= values.max() <= white else pixels.extent(values)
+
+
+def _orientation(image: Image.Image) -> object:
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # Broken EXIF is common, and no reason to lose a good picture.
+        return None
+
+
+def _upright(image: np.ndarray, orientation: object) -> np.ndarray:
+    if orientation not in _UPRIGHT:
+        return image
+    turns, mirror = _UPRIGHT[orientation]
+    turned = np.rot90(image, turns)
+    return np.ascontiguousarray(turned[:, ::-1] if mirror else turned)
+
+
+def _what_it_is(data: bytes) -> str:
+    if data.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer, not the image"
+    if data[:64].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        return "it is a web page, not an image"
+    if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+        return "it is HEIC, which cannot be read; convert it to JPEG"
+    return "it is corrupt, or not an image"

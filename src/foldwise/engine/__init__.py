@@ -1,1 +1,0 @@
-"""The training loop, inference, checkpoints, and the child process with its watchdog."""

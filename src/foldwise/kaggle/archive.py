@@ -1,0 +1,87 @@
+"""A competition's zip: verified before it is trusted, and unpacked only as far as it is needed."""
+
+import re
+import shutil
+import stat
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from foldwise.core import console
+from foldwise.core.errors import FoldwiseError
+from foldwise.core.files import explained_disk_errors
+from foldwise.kaggle.retry import Damaged
+
+_TABLES = (".csv", ".tsv", ".json", ".txt")
+_CHUNK = 1 << 20
+
+
+def verify(path: Path) -> None:
+    """Read every member, which checks it against its checksum."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            with console.progress("Verifying", sum(m.file_size for m in members), unit="bytes") as advance:
+                for member in members:
+                    with archive.open(member) as file:
+                        while chunk := file.read(_CHUNK):
+                            advance(len(chunk))
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
+        with path.open("rb") as file:
+            if file.read(512).lstrip().startswith(b"<"):
+                raise Damaged(
+                    "A web page came in place of the archive: a login or proxy page, perhaps."
+                ) from None
+        raise Damaged(f"The archive is corrupt ({error}).") from None
+
+
+def missing_members(path: Path, folder: Path, wanted: Sequence[str]) -> list[zipfile.ZipInfo]:
+    """The tables, and the files under `wanted`, that `folder` lacks."""
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+    for member in members:
+        if not is_inside(member.filename) or stat.S_ISLNK(member.external_attr >> 16):
+            raise FoldwiseError(
+                f'{path}: the member "{member.filename}" would land outside {folder}. Nothing was unpacked.',
+                "Delete the archive and do not trust its source.",
+            )
+    # A wanted path may lead into a zip that is itself a member.
+    paths = [re.sub(r"(?<=\.zip)/.*", "", path) for path in wanted]
+    needed = [m for m in members if not m.is_dir() and (_is_table(m.filename) or covers(paths, m.filename))]
+    return [m for m in needed if _size(folder / m.filename) != m.file_size]
+
+
+def unpack(path: Path, members: Sequence[zipfile.ZipInfo], folder: Path) -> None:
+    total = sum(member.file_size for member in members)
+    with (
+        explained_disk_errors(folder),
+        zipfile.ZipFile(path) as archive,
+        console.progress("Unpacking", total, unit="bytes") as advance,
+    ):
+        for member in members:
+            target = folder / member.filename
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with archive.open(member) as source, target.open("wb") as file:
+                shutil.copyfileobj(source, file, _CHUNK)
+            advance(member.file_size)
+
+
+def is_inside(name: str) -> bool:
+    """Whether a name from outside stays under the folder that it is joined to, on any system."""
+    path = PureWindowsPath(name)
+    return bool(path.parts) and not path.anchor and ".." not in path.parts
+
+
+def covers(folders: Sequence[str], name: str) -> bool:
+    """Whether `name` is one of `folders` or lies under one. "." covers everything."""
+    return any(PurePosixPath(name).is_relative_to(folder) for folder in folders)
+
+
+def _is_table(name: str) -> bool:
+    """At the top, or for a CSV file one folder down, since some archives wrap everything in a folder."""
+    return name.count("/") <= name.lower().endswith(".csv") and name.lower().endswith(_TABLES)
+
+
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.is_file() else None

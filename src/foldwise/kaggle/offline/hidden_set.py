@@ -1,0 +1,66 @@
+"""A stand-in for the hidden test set: the competition's own images and tables, under ids that are new."""
+
+import posixpath
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from foldwise.config import Config
+from foldwise.core.errors import InputError
+from foldwise.core.files import explained_disk_errors, require_space
+from foldwise.data.competition import Competition
+from foldwise.data.readers import ImageFiles, is_image
+from foldwise.data.tables.layout import Layout
+from foldwise.data.tables.sample import SampleSubmission, id_column_of, read_sample
+from foldwise.data.tables.unlabelled import read_test_table
+
+
+def write_hidden_set(config: Config, root: str, competition: Competition, count: int, target: Path) -> None:
+    layout = Layout(root)
+    table = read_sample(config.task, layout)
+    if table is None or not len(competition.test):
+        raise InputError(
+            f"{root} has no sample submission to model a test set on.", "Set task.sample_submission."
+        )
+    sample = SampleSubmission(table, competition.task)
+    # Shuffled, as ids on Kaggle are, so that code that leans on sorted rows is found out.
+    stems = [str(7_000_000_000 + number) for number in np.random.default_rng(0).permutation(count)]
+    ids = [stem + _extension(sample.images[0]) for stem in stems]
+    with explained_disk_errors(target):
+        _write_images(config, competition, stems, target / competition.folders[-1].path)
+        _write(_sample_for(sample, ids), target / table.name)
+        if (test := read_test_table(config.task, layout, [competition.task.id])) is not None and len(test):
+            rows = test.frame.iloc[np.arange(count) % len(test)]
+            _write(rows.assign(**{id_column_of(test, competition.task.id): ids}), target / test.name)
+
+
+def _write_images(config: Config, competition: Competition, stems: list[str], folder: Path) -> None:
+    """The visible test set may be a single image, so training images follow it, for their variety."""
+    files = ImageFiles(competition.folders, config.task.images)
+    rows = np.concatenate([competition.test, competition.train])
+    if not len(rows := rows[files.sizes[rows] >= 0]):
+        raise InputError("There are no images here to rehearse on.", "Run `make download`.")
+    rows = np.resize(rows, len(stems))
+    require_space(folder, int(files.sizes[rows].sum()), "the rehearsal's images")
+    folder.mkdir(parents=True, exist_ok=True)
+    for stem, row in zip(stems, rows, strict=True):
+        source, position = files.locate(row)
+        (folder / (stem + (_extension(source.show(position)) or ".jpg"))).write_bytes(source.fetch(position))
+
+
+def _sample_for(sample: SampleSubmission, ids: list[str]) -> pd.DataFrame:
+    """The rows of the sample's first image (several, in the long form), once for each id."""
+    first = sample.images[0]
+    rows = sample.table.frame[sample.images == first]
+    renamed = [old.replace(first, new, 1) for new in ids for old in rows[sample.id]]
+    return rows.iloc[np.tile(np.arange(len(rows)), len(ids))].assign(**{sample.id: renamed})
+
+
+def _write(frame: pd.DataFrame, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    frame.to_csv(path, index=False)
+
+
+def _extension(name: str) -> str:
+    return posixpath.splitext(name)[1] if is_image(name) else ""

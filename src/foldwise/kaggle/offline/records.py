@@ -1,0 +1,54 @@
+"""What a bundle says about itself, and what a run of it reports."""
+
+from pydantic import BaseModel, ConfigDict
+
+from foldwise.artifacts.task import Task
+from foldwise.config.ensemble import Method
+from foldwise.config.training import PredictConfig
+from foldwise.core.records import Record
+
+USABLE_SHARE = 0.95
+"""Of the time limit. The rest covers the notebook's start, and writing the submission."""
+
+
+class BundledRun(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    weight: float
+    checkpoints: tuple[str, ...]
+    """Paths in the bundle."""
+    predict: PredictConfig
+
+
+class BundleRecord(Record):
+    """bundle.json"""
+
+    task: Task
+    method: Method
+    thresholds: list[float] | None
+    members: list[BundledRun]
+    """The strongest first."""
+    prior: list[float]
+    """The mean out-of-fold prediction, for a row that no model reaches."""
+
+
+class InferenceRecord(Record):
+    """inference.json, beside submission.csv."""
+
+    device: str
+    images: int
+    predicted: int
+    """The other rows hold the prior."""
+    unreadable: list[str]
+    dropped: list[str]
+    """What was given up, for time or after a failure, in words."""
+    seconds: float
+    setup_seconds: float
+    """The part that does not grow with the test set."""
+    pass_seconds: dict[str, float]
+    """For one view of one image through one model, by member."""
+    other_seconds: float
+    """An image, spent waiting for it to be decoded."""
+    peak_memory: int
+    peak_device_memory: int | None

@@ -1,0 +1,1 @@
+"""Scores of plain arrays. Nothing here imports torch."""

@@ -1,0 +1,175 @@
+"""The built-in metrics.
+
+A blend is scored thousands of times, by the search and by the bootstrap, and scikit-learn's input checks
+cost more than the sums. So each formula does its sorting or its row losses once and returns a `Tally`, which
+scores any resample of those rows. The tests hold every one to scikit-learn.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+
+import numpy as np
+
+from foldwise.artifacts.task import Task
+from foldwise.core.errors import InputError, suggest
+
+Counts = np.ndarray | None
+"""How often each row is drawn. None is once each."""
+Tally = Callable[[Counts], float]
+
+_CLIP = 1e-15  # Kaggle's bound on a probability in log loss.
+
+
+def accuracy(task: Task, labels: np.ndarray, chosen: np.ndarray) -> Tally:
+    return _mean_of(_row_sums(np.abs(labels - chosen)) == 0)
+
+
+def balanced_accuracy(task: Task, labels: np.ndarray, chosen: np.ndarray) -> Tally:
+    labels, chosen = _as_classes(task, labels), _as_classes(task, chosen)
+    hits = labels * chosen
+
+    def tally(counts: Counts) -> float:
+        support = _totals(labels, counts)
+        return float(np.mean(_totals(hits, counts)[support > 0] / support[support > 0]))
+
+    return tally
+
+
+def auc(task: Task, labels: np.ndarray, values: np.ndarray) -> Tally:
+    """The mean over the outputs that have both positive and negative rows."""
+    columns = [_column_auc(labels[:, k] >= 0.5, values[:, k]) for k in range(labels.shape[1])]
+
+    def tally(counts: Counts) -> float:
+        defined = [area for column in columns if not np.isnan(area := column(counts))]
+        return float(np.mean(defined)) if defined else np.nan
+
+    return tally
+
+
+def _column_auc(positive: np.ndarray, values: np.ndarray) -> Tally:
+    positives, negatives = values[positive], values[~positive]
+    ordered, ordered_positives = np.sort(negatives), np.sort(positives)
+    beaten, matched = (
+        ordered.searchsorted(ordered_positives),
+        ordered.searchsorted(ordered_positives, "right"),
+    )
+
+    @cache
+    def rows_in_order() -> tuple[np.ndarray, np.ndarray]:
+        return np.flatnonzero(positive)[positives.argsort()], np.flatnonzero(~positive)[negatives.argsort()]
+
+    def tally(counts: Counts) -> float:
+        if counts is None:
+            wins, pairs = (beaten.sum() + matched.sum()) / 2, len(positives) * len(negatives)
+        else:
+            ups, downs = (counts[rows] for rows in rows_in_order())
+            below = np.concatenate([[0], downs.cumsum()])
+            wins, pairs = ups @ (below[beaten] + below[matched]) / 2, ups.sum() * below[-1]
+        return float(wins / pairs) if pairs else np.nan
+
+    return tally
+
+
+def log_loss(
+    task: Task, labels: np.ndarray, values: np.ndarray, weights: Mapping[str, float] | None = None
+) -> Tally:
+    weight = _output_weights(task, weights or {})
+    values = np.clip(values.astype(np.float64), _CLIP, 1 - _CLIP)
+    if task.kind == "multiclass":
+        losses = -np.log(_row_sums(labels * values) / _row_sums(values))
+        row_weights = labels @ weight
+        return lambda counts: float(_totals(losses * row_weights, counts) / _totals(row_weights, counts))
+    losses = -(labels * np.log(values) + (1 - labels) * np.log(1 - values))
+    return _mean_of(losses @ weight / weight.sum())
+
+
+def _output_weights(task: Task, weights: Mapping[str, float]) -> np.ndarray:
+    if not isinstance(weights, Mapping):
+        raise ValueError(f"weights should name outputs, as in {{{task.outputs[-1]}: 2}}")
+    named = {str(name): weight for name, weight in weights.items()}
+    for name in named.keys() - task.outputs:
+        raise InputError(
+            f'task.metric.args.weights: there is no output "{name}".', suggest(name, task.outputs)
+        )
+    weight = np.array([named.get(name, 1) for name in task.outputs], np.float64)
+    if not ((weight >= 0).all() and weight.any()):
+        raise ValueError("weights should not be negative, nor all 0")
+    return weight
+
+
+def f1(
+    task: Task, labels: np.ndarray, chosen: np.ndarray, average: str | None = None, beta: float = 1.0
+) -> Tally:
+    usual = {"binary": "binary", "multiclass": "macro", "multilabel": "samples"}[task.kind]
+    average = average or usual
+    if average not in (allowed := sorted({usual, "macro", "micro", "weighted"})):
+        raise ValueError(f'average is "{average}", and a {task.kind} task takes {", ".join(allowed)}')
+    if average != "binary":
+        labels, chosen = _as_classes(task, labels), _as_classes(task, chosen)
+    parts = (labels * chosen, labels, chosen)
+
+    def score(hits: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> np.ndarray:
+        return (1 + beta**2) * hits / np.maximum(beta**2 * actual + claimed, 1e-12, dtype=np.float64)
+
+    if average == "samples":
+        return _mean_of(score(*map(_row_sums, parts)))
+
+    def tally(counts: Counts) -> float:
+        hits, actual, claimed = (_totals(part, counts) for part in parts)
+        if average in ("binary", "micro"):
+            return float(score(hits.sum(), actual.sum(), claimed.sum()))
+        seen = (actual + claimed > 0) | (task.kind == "multilabel")
+        weight = actual if average == "weighted" else seen
+        return float(score(hits, actual, claimed) @ weight / weight.sum()) if weight.any() else 0.0
+
+    return tally
+
+
+def kappa(task: Task, labels: np.ndarray, chosen: np.ndarray, weights: str | None = "quadratic") -> Tally:
+    if weights not in ("quadratic", "linear", "none", None):
+        raise ValueError(f'weights is "{weights}", and should be quadratic, linear or none')
+    if task.kind == "multiclass":
+        grades = np.stack([labels.argmax(axis=1), chosen.argmax(axis=1)])
+        levels = np.arange(labels.shape[1])
+    else:
+        both = np.rint(np.stack([labels[:, 0], chosen[:, 0]]))
+        levels = np.unique(both)
+        grades = levels.searchsorted(both)
+    distance = np.abs(levels[:, None] - levels).astype(np.float64)
+    penalty = distance**2 if weights == "quadratic" else distance if weights == "linear" else distance > 0
+    cells = grades[0] * len(levels) + grades[1]
+
+    def tally(counts: Counts) -> float:
+        seen = np.bincount(cells, counts, penalty.size).reshape(penalty.shape)
+        by_chance = seen.sum(axis=1) @ penalty @ seen.sum(axis=0) / seen.sum()
+        return float(1 - (penalty * seen).sum() / by_chance) if by_chance else np.nan
+
+    return tally
+
+
+def rmse(task: Task, labels: np.ndarray, values: np.ndarray) -> Tally:
+    """The mean of the outputs' own errors, which Kaggle calls MCRMSE."""
+    squares = (labels.astype(np.float64) - values) ** 2
+    ones = np.ones(len(labels))
+    return lambda counts: float(np.sqrt(_totals(squares, counts) / _totals(ones, counts)).mean())
+
+
+def mae(task: Task, labels: np.ndarray, values: np.ndarray) -> Tally:
+    return _mean_of(_row_sums(np.abs(labels.astype(np.float64) - values)) / labels.shape[1])
+
+
+def _as_classes(task: Task, marks: np.ndarray) -> np.ndarray:
+    return np.hstack([1 - marks, marks]) if task.kind == "binary" else marks
+
+
+def _mean_of(rows: np.ndarray) -> Tally:
+    return lambda counts: float(rows.mean() if counts is None else counts @ rows / counts.sum())
+
+
+# Products with ones, because numpy's own sum is many times slower along a short axis.
+def _totals(rows: np.ndarray, counts: Counts) -> np.ndarray:
+    return (np.ones(len(rows)) if counts is None else counts) @ rows
+
+
+def _row_sums(rows: np.ndarray) -> np.ndarray:
+    return rows @ np.ones(rows.shape[1], rows.dtype)

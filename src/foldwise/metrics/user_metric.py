@@ -1,0 +1,111 @@
+"""A metric from the user's code, called the way scikit-learn calls its own."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from foldwise.artifacts.task import Task
+from foldwise.core import plugins
+from foldwise.core.errors import InputError
+from foldwise.metrics.formulas import Counts, Tally
+from foldwise.targets.decisions import decide
+
+KEY = "task.metric"
+_TRAITS = ("higher_is_better", "needs_decisions")
+
+
+@dataclass(frozen=True)
+class UserMetric:
+    task: Task
+    function: Callable[[np.ndarray, np.ndarray], float]
+    needs_decisions: bool = False
+    higher_is_better: bool = True
+
+    @classmethod
+    def adapt(cls, task: Task, named: plugins.Factory) -> Self:
+        """`named` is `function(labels, predictions, **args)`, or a factory that returns one from `args`.
+
+        A trait that neither `args` nor an attribute states is found by trying the function.
+        """
+        args = {name: value for name, value in task.metric.args.items() if name not in _TRAITS}
+        is_factory = not _takes_rows(named, args)
+        made = plugins.call(named, KEY, **args) if is_factory else named
+        higher, decisions = (task.metric.args.get(trait, getattr(made, trait, None)) for trait in _TRAITS)
+        metric = cls(task, made if is_factory else partial(made, **args), bool(decisions))
+        if decisions is None and not metric._takes_probabilities():
+            metric = replace(metric, needs_decisions=True)
+        good, bad = metric._trial()
+        if higher is None and not (good > bad or good < bad):
+            raise InputError(
+                f"{KEY}: {task.metric.name} scores right answers {good} and wrong ones {bad}.",
+                f"Check the function, or set {KEY}.args.higher_is_better.",
+            )
+        return replace(metric, higher_is_better=bool(good > bad if higher is None else higher))
+
+    def formula(self, labels: np.ndarray, answers: np.ndarray) -> Tally:
+        labels, answers = self._shaped(labels, decided=True), self._shaped(answers, self.needs_decisions)
+
+        def tally(counts: Counts) -> float:
+            rows = np.arange(len(labels)).repeat(1 if counts is None else counts.astype(np.int64))
+            return float(self.function(labels[rows], answers[rows]))
+
+        return partial(self._guarded, tally, labels)
+
+    def _guarded(self, tally: Tally, labels: np.ndarray, counts: Counts) -> float:
+        try:
+            return tally(counts)
+        except Exception as error:
+            drawn = labels if counts is None else labels[counts > 0]
+            if isinstance(error, ValueError | ZeroDivisionError) and self._lacks_a_class(drawn):
+                return np.nan
+            raise InputError(
+                f"{KEY}: {self.task.metric.name} failed ({type(error).__name__}: {error}).",
+                "It should take (labels, predictions), as scikit-learn's metrics do, and return one number.",
+            ) from error
+
+    def _lacks_a_class(self, labels: np.ndarray) -> bool:
+        if self.task.kind == "multiclass":
+            return len(np.unique(labels)) < len(self.task.outputs)
+        return bool(np.any(labels.min(axis=0) == labels.max(axis=0)))
+
+    def _shaped(self, rows: np.ndarray, decided: bool) -> np.ndarray:
+        if self.task.kind == "multiclass":
+            return rows.argmax(axis=1) if decided else rows
+        return rows[:, 0] if rows.shape[1] == 1 else rows
+
+    def _takes_probabilities(self) -> bool:
+        try:
+            good, bad = self._trial()
+        except InputError:
+            return False
+        return good > bad or good < bad
+
+    def _trial(self) -> tuple[float, float]:
+        """The scores of nearly right predictions and of the same predictions on the wrong rows."""
+        labels = made_up_rows(self.task)
+        close = 0.9 * labels.astype(np.float64) + 0.1 / max(labels.shape[1], 2)
+        answers = decide(self.task, close) if self.needs_decisions else close
+        return self.formula(labels, answers)(None), self.formula(labels, np.roll(answers, 1, axis=0))(None)
+
+
+def made_up_rows(task: Task) -> np.ndarray:
+    """Labels in which every class occurs and neighbouring rows differ."""
+    outputs = len(task.outputs)
+    if task.kind == "regression":
+        return np.tile(np.arange(8, dtype=np.float32)[:, None] % 4 + 1, outputs)
+    return np.tile(np.eye(max(outputs, 2), outputs, dtype=np.float32), (2, 1))
+
+
+def _takes_rows(function: plugins.Factory, args: dict[str, Any]) -> bool:
+    """Whether `args` leaves room for labels and predictions, and a call without them would fail."""
+    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    left = [
+        p
+        for p in inspect.signature(function).parameters.values()
+        if p.kind in positional and p.name not in args
+    ]
+    return len(left) >= 2 and left[0].default is left[0].empty

@@ -1,0 +1,52 @@
+"""A finished model: one safetensors file, with its Card in the header."""
+
+import errno
+import tempfile
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from foldwise.core.errors import InputError
+from foldwise.core.files import atomic
+from foldwise.modeling.backbone import Weights
+from foldwise.modeling.network import Network, build_network
+from foldwise.modeling.spec import ModelSpec
+
+_SPEC = "foldwise"
+
+
+def save_checkpoint(path: Path, weights: Weights, spec: ModelSpec) -> None:
+    with atomic(path) as temporary:
+        try:
+            save_file(
+                {key: value.contiguous() for key, value in weights.items()}, temporary, {_SPEC: spec.dumps()}
+            )
+        except SafetensorError as error:
+            raise OSError(errno.ENOSPC if "os error" in str(error) else errno.EIO, str(error)) from error
+
+
+def read_checkpoint(path: Path) -> tuple[Weights, ModelSpec]:
+    try:
+        with safe_open(path, "pt") as file:
+            spec = ModelSpec.loads((file.metadata() or {})[_SPEC], path)
+            return {key: file.get_tensor(key) for key in file.keys()}, spec  # noqa: SIM118
+    except (SafetensorError, KeyError, FileNotFoundError) as error:
+        raise InputError(
+            f"{path} is missing, damaged, or not a foldwise checkpoint.",
+            f"Restore it, or delete {path.parent} so that it is trained again.",
+        ) from error
+
+
+def load_network(path: Path) -> tuple[Network, ModelSpec]:
+    """The trained network, on the CPU. It needs neither the internet nor the device that trained it."""
+    weights, spec = read_checkpoint(path)
+    with tempfile.TemporaryDirectory() as folder:
+        name = spec.model.name
+        if spec.source is not None:
+            Path(folder, "model.py").write_text(spec.source, encoding="utf-8")
+            name = f"{Path(folder, 'model.py')}:{name.rpartition(':')[2]}"
+        model = spec.model.model_copy(update={"name": name, "pretrained": False})
+        network = build_network(model, spec.image_size, len(spec.head.names), spec.metadata.width)
+    network.load_state_dict(weights)
+    return network.eval(), spec

@@ -1,0 +1,1 @@
+"""The worker processes that own a device, their heartbeats, and the watchdog."""

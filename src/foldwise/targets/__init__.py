@@ -1,0 +1,1 @@
+"""What each kind of task means. Nothing here imports torch."""

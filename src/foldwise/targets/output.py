@@ -1,0 +1,45 @@
+"""What the network's outputs mean, and how they become the task's predictions."""
+
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel
+from scipy.special import expit, softmax
+
+from foldwise.artifacts.task import Task
+
+
+class OutputTransform(BaseModel):
+    link: Literal["softmax", "sigmoid", "linear"]
+    names: list[str]
+    """One for each of the network's outputs."""
+    offset: list[float] | None = None
+    scale: list[float] | None = None
+    """Regression learns standardised targets."""
+    to_task: list[list[float]] | None = None
+    """For a finer label: the task's mean label within each fine class."""
+
+    @classmethod
+    def for_task(cls, task: Task, labels: np.ndarray) -> Self:
+        """`labels` are the training rows'."""
+        if task.kind != "regression":
+            return cls(link="softmax" if task.kind == "multiclass" else "sigmoid", names=list(task.outputs))
+        offset, spread = labels.mean(0, np.float64), labels.std(0, np.float64)
+        scale = np.where(spread > 0, spread, 1.0)
+        return cls(link="linear", names=list(task.outputs), offset=offset.tolist(), scale=scale.tolist())
+
+    @classmethod
+    def for_fine_label(cls, names: list[str], fine: np.ndarray, labels: np.ndarray) -> Self:
+        """`fine` is each training row's place in `names`."""
+        means = [labels[fine == k].mean(0) if k in fine else labels.mean(0) for k in range(len(names))]
+        return cls(link="softmax", names=names, to_task=np.array(means).tolist())
+
+    def targets(self, labels: np.ndarray) -> np.ndarray:
+        return ((labels - self.offset) / self.scale if self.link == "linear" else labels).astype(np.float32)
+
+    def predictions(self, logits: np.ndarray) -> np.ndarray:
+        if self.link == "linear":
+            values = logits * self.scale + self.offset
+        else:
+            values = softmax(logits, axis=-1) if self.link == "softmax" else expit(logits)
+        return (values if self.to_task is None else values @ self.to_task).astype(np.float32)

@@ -1,0 +1,134 @@
+"""What one fit learns from: its rows, their targets and their metadata."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from foldwise.artifacts.predictions import Predictions
+from foldwise.artifacts.runs import Fit
+from foldwise.config import Config
+from foldwise.core import console, plugins
+from foldwise.core.errors import InputError, suggest
+from foldwise.data.competition import Competition
+from foldwise.modeling.metadata import Metadata
+from foldwise.modeling.spec import ModelSpec
+from foldwise.runtime.job import Job, Sources
+from foldwise.targets.balance import class_weights, sampling_weights
+from foldwise.targets.output import OutputTransform
+
+
+@dataclass(frozen=True)
+class FoldData:
+    """`targets` and `metadata` are indexed by the competition's row numbers."""
+
+    spec: ModelSpec
+    train: np.ndarray
+    valid: np.ndarray
+    targets: np.ndarray
+    metadata: np.ndarray
+    class_weights: np.ndarray | None
+    sampling_weights: np.ndarray | None
+    """One for each of `train`."""
+
+
+def fold_data_for(job: Job, fit: Fit) -> FoldData:
+    split = job.folds.split(fit.fold)
+    labels, taught = _with_pseudo_labels(job, job.sources.get(fit, Sources()))
+    train = np.concatenate([split.train, taught])
+    return plan_lesson(
+        job.config, job.competition, job.shards.size, train[job.shards.usable[train]], split.valid, labels
+    )
+
+
+def plan_lesson(
+    config: Config,
+    competition: Competition,
+    stored_size: int,
+    train: np.ndarray,
+    valid: np.ndarray,
+    labels: np.ndarray,
+) -> FoldData:
+    """Whatever is fitted here is fitted on the `train` rows alone."""
+    task = competition.task
+    if not len(train):
+        raise InputError("A fold has no training rows with a usable image.", "Add images, or use more folds.")
+    if config.train.fine_label:
+        names, fine = _fine_classes(config, competition)
+        head = OutputTransform.for_fine_label(names, fine[train], labels[train])
+        targets = np.eye(len(names), dtype=np.float32)[fine]
+    else:
+        head = OutputTransform.for_task(task, labels[train])
+        targets = head.targets(labels)
+    columns = _metadata_columns(config, competition)
+    metadata = Metadata.fit(columns.iloc[train])
+    file = plugins.plugin_file(config.model.name)
+    spec = ModelSpec(
+        task=task,
+        head=head,
+        metadata=metadata,
+        model=config.model,
+        source=file.read_text(encoding="utf-8") if file and file.is_file() else None,
+        image_size=config.train.image_size,
+        stored_size=stored_size,
+        image_options=config.task.images,
+    )
+    weights = class_weights(config.train, task, head, targets[train])
+    sampling = sampling_weights(task, labels[train]) if config.train.balanced_sampling else None
+    return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling)
+
+
+def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[np.ndarray, np.ndarray]:
+    """The labels with the teachers' mean for the test rows, and the test rows that they are sure of."""
+    competition, labels = job.competition, job.competition.labels
+    if not sources.teachers:
+        return labels, competition.test[:0]
+    ids = competition.ids[competition.test]
+    taught = np.mean(
+        [Predictions.load(path, competition.task).take(ids).values for path in sources.teachers], 0
+    )
+    labels = labels.copy()
+    labels[competition.test] = taught
+    if competition.task.kind == "regression":
+        confidence = np.ones(len(ids))
+    elif competition.task.kind == "multiclass":
+        confidence = taught.max(1)
+    else:
+        confidence = np.maximum(taught, 1 - taught).min(1)
+    sure = competition.test[confidence >= job.config.train.pseudo_labels.min_confidence]
+    console.say(f"Pseudo-labels: {len(sure):,} of {len(ids):,} test rows join the training rows.")
+    return labels, sure
+
+
+def _fine_classes(config: Config, competition: Competition) -> tuple[list[str], np.ndarray]:
+    """The fine classes' names, and each row's place among them (-1 for a test row)."""
+    if config.train.pseudo_labels.teachers:
+        raise InputError(
+            "train.pseudo_labels gives the task's labels, and train.fine_label needs finer ones.",
+            "Use the fine label in the teachers, and remove it from this config.",
+        )
+    values = _column(competition, str(config.train.fine_label), "train.fine_label").to_numpy(object).copy()
+    labelled = np.concatenate([competition.train, competition.extra])
+    for row in labelled[values[labelled] == ""]:  # All that is known of such a row is the task's label.
+        values[row] = f"(none, label {' '.join(f'{value:g}' for value in competition.labels[row])})"
+    names = sorted(set(values[labelled]))
+    return names, pd.Index(names).get_indexer(values)
+
+
+def _metadata_columns(config: Config, competition: Competition) -> pd.DataFrame:
+    for name in config.model.metadata:
+        values = _column(competition, name, "model.metadata")
+        if len(competition.test) > 1 and (values.iloc[competition.test] == "").all():
+            raise InputError(
+                f'model.metadata: no test row has a value for "{name}", so the validation score would lie.',
+                "Remove it from model.metadata, or name the table that has it with task.test.",
+            )
+    return competition.columns[list(config.model.metadata)]
+
+
+def _column(competition: Competition, name: str, key: str) -> pd.Series:
+    if name not in competition.columns:
+        others = list(competition.columns)
+        remedy = suggest(name, others) if others else "The tables hold only ids and labels."
+        raise InputError(f'{key}: the tables have no other column "{name}".', remedy)
+    return competition.columns[name]

@@ -1,0 +1,72 @@
+"""Unfinished work on disk. The two newest states are kept, each with its checksum in its name."""
+
+import errno
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from foldwise.artifacts.runs import Epoch
+from foldwise.core import console
+from foldwise.core.files import atomic
+from foldwise.core.records import Record
+from foldwise.modeling.backbone import Weights
+
+_KEPT = 2
+
+
+class Position(Record):
+    """Where a fit stands. Its format is the format of the whole saved state."""
+
+    step: int = 0
+    """Batches done in the current epoch."""
+    loss_sum: float = 0.0
+    seconds: dict[str, float] = {}  # noqa: RUF012
+    """What the current epoch has spent on data, compiles and steps."""
+    history: list[Epoch] = []  # noqa: RUF012
+
+
+@dataclass(frozen=True)
+class Saved:
+    position: Position
+    learner: dict[str, Any]
+    best: Weights | None
+    """The weights of the best epoch so far, if those are the ones to keep."""
+
+
+def save_state(folder: Path, saved: Saved) -> None:
+    position = saved.position
+    newest = folder / "newest"
+    with atomic(newest) as temporary, temporary.open("wb") as file:
+        try:
+            torch.save({"position": position.dumps(), "learner": saved.learner, "best": saved.best}, file)
+        except RuntimeError as error:  # Closing its archive, torch hides the OSError of a failed write.
+            raise error.__context__ or OSError(errno.EIO, str(error)) from error
+    newest.replace(folder / f"epoch{len(position.history):05}-step{position.step:08}-{_checksum(newest)}.pt")
+    for old in _states(folder)[_KEPT:]:
+        old.unlink()
+
+
+def load_state(folder: Path) -> Saved | None:
+    """The newest state that is whole. A damaged one is set aside, and said so."""
+    for leftover in folder.glob(".*.partial"):
+        leftover.unlink()
+    for path in _states(folder):
+        if path.stem.endswith(_checksum(path)):
+            fields = torch.load(path, weights_only=True)
+            return Saved(Position.loads(fields["position"], path), fields["learner"], fields["best"])
+        path.replace(path.with_suffix(".damaged"))
+        then = "the one before it" if _states(folder) else "the start"
+        console.warn(f"{path} is damaged. Going back to {then}.")
+    return None
+
+
+def _states(folder: Path) -> list[Path]:
+    return sorted(folder.glob("epoch*.pt"), reverse=True)
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -1,0 +1,207 @@
+"""A network that is being trained: its state on the device, and the step that changes it."""
+
+import copy
+import random
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from foldwise.config import Config
+from foldwise.core import plugins
+from foldwise.data.augment.on_device import to_input
+from foldwise.data.batch import Batch
+from foldwise.device.base import Device, parameters_of
+from foldwise.inference.eval_step import EvalStep
+from foldwise.modeling import optimizers
+from foldwise.modeling.backbone import Weights, self_contained
+from foldwise.modeling.losses import Criterion
+from foldwise.modeling.mixing import draw_mix, mixed
+from foldwise.modeling.network import Network, build_network
+from foldwise.modeling.spec import ModelSpec
+from foldwise.training.fold_data import FoldData
+
+_DEVICE_SETTINGS = ("params", "lr", "capturable", "fused", "foreach")
+
+
+class TrainState:
+    def __init__(
+        self, config: Config, fold_data: FoldData, device: Device, seed: int, start: Weights | None = None
+    ) -> None:
+        self._train, self._fold_data, self._device = config.train, fold_data, device
+        _seed_host(seed)
+        spec = fold_data.spec
+        network = build_network(
+            config.model, spec.image_size, len(spec.head.names), spec.metadata.width, start
+        )
+        self.spec = _with_preprocessing(spec, network)
+        if config.train.freeze_batchnorm:
+            network.freeze_batchnorm()
+        self._average = (
+            device.place(copy.deepcopy(network).requires_grad_(False)) if config.train.ema else None
+        )
+        self.network = device.place(network.train())
+        self.forward = EvalStep(self._average or self.network, self.spec, device)
+
+        weights = None if fold_data.class_weights is None else torch.from_numpy(fold_data.class_weights)
+        criterion = Criterion(config.train, spec.head.link, weights)
+        self._criterion = device.place(criterion)
+        self._optimizer = optimizers.build_optimizer(network, config.train)
+        self._tensor_rates = optimizers.takes_tensor_rates(self._optimizer)
+        for parameter in parameters_of(self._optimizer):
+            if self._tensor_rates:
+                first = optimizers.first_state(self._optimizer, parameter)
+                self._optimizer.state[parameter] = tree_map_only(Tensor, device.put, first)
+            if config.train.accumulate > 1:
+                parameter.grad = device.put(torch.zeros_like(parameter, device="cpu"))
+
+        self._loss_sum = device.put(np.zeros((), np.float32))
+        pure = self._tensor_rates and not criterion.is_plugin and not plugins.is_plugin(config.model.name)
+        self._steps = {
+            update: device.compile(partial(self._step, update=update), self._state, pure=pure)
+            for update in (False, True)
+        }
+
+    def train_step(self, batch: Batch, seed: int, *, rate: float, updates: int, update: bool = True) -> None:
+        """Take one batch. With `update`, step the optimizer at `rate` times its full rate.
+
+        `updates` counts the steps before this one. Nothing is read back from the device.
+        """
+        _seed_host(seed)
+        self._device.seed(seed)
+        if not self.network.training:
+            self.network.train()
+        self._steps[update](self._inputs(batch, seed, rate, updates))
+
+    def loss_sum(self) -> float:
+        """The sum of the rows' losses since `reset_loss`, over all processes. This waits for the device."""
+        return sum(self._device.peers.gather(float(self._loss_sum.cpu())))
+
+    def reset_loss(self, value: float = 0.0) -> None:
+        self._loss_sum.data = self._device.put(np.array(value * self._device.peers.is_main, np.float32))
+
+    def weights(self) -> Weights:
+        """A copy, on the host, of the weights that predict: the moving average if there is one."""
+        return {
+            key: value.to("cpu", copy=True)
+            for key, value in (self._average or self.network).state_dict().items()
+        }
+
+    def predict_with(self, weights: Weights) -> None:
+        """Go back to what `weights` returned earlier."""
+        self._load(self._average or self.network, weights)
+
+    def state_dict(self) -> dict[str, Any]:
+        optimizer = self._optimizer.state_dict()
+        state = {
+            "network": dict(self.network.state_dict()),
+            "average": self._average and dict(self._average.state_dict()),
+            "criterion": dict(self._criterion.state_dict()),
+            "optimizer": dict(optimizer["state"]),
+            "groups": [
+                {k: v for k, v in g.items() if k not in _DEVICE_SETTINGS} for g in optimizer["param_groups"]
+            ],
+            "device": self._device.state_dict(),
+        }
+        return tree_map_only(Tensor, Tensor.cpu, state)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take over a state, which may come from another kind of device or another number of cores."""
+        modules = {"network": self.network, "average": self._average, "criterion": self._criterion}
+        for name, module in modules.items():
+            if module:
+                self._load(module, state[name])
+        counts_on_device = self._tensor_rates or self._optimizer.defaults.get("fused")
+        parameters = parameters_of(self._optimizer)
+        for index, values in state["optimizer"].items():
+            put = partial(self._device.put_like, like=parameters[index])
+            self._optimizer.state[parameters[index]] = {
+                key: value if key == "step" and not counts_on_device else tree_map_only(Tensor, put, value)
+                for key, value in values.items()
+            }
+        for group, saved in zip(self._optimizer.param_groups, state["groups"], strict=True):
+            group.update(saved)
+        self._device.load_state_dict(state["device"])
+
+    def _load(self, module: torch.nn.Module, weights: Weights) -> None:
+        # Not load_state_dict, whose copies XLA would compile.
+        for key, tensor in module.state_dict(keep_vars=True).items():
+            tensor.data = self._device.put_like(weights[key], tensor)
+
+    def _inputs(self, batch: Batch, seed: int, rate: float, updates: int) -> dict[str, Tensor]:
+        train, fold_data = self._train, self._fold_data
+        rows = {
+            "images": batch.images,
+            "targets": fold_data.targets[batch.rows],
+            "mask": batch.mask.astype("f4"),
+        }
+        if batch.effects is not None:
+            rows["effects"] = batch.effects
+        if self.spec.metadata.width:
+            rows["metadata"] = fold_data.metadata[batch.rows]
+        # Numbers that change from step to step travel as tensors, so that one compiled graph serves them all.
+        whole = {}
+        if train.mixup or train.cutmix:
+            whole["mix"] = draw_mix(train, np.random.default_rng(seed))
+        if train.ema:  # The average starts short, so that it soon forgets the first weights.
+            whole["ema"] = np.array(1 - min(train.ema, (1 + updates) / (10 + updates)), np.float32)
+        for group in self._optimizer.param_groups:
+            group["lr"] = group["full_lr"] * rate
+        if self._tensor_rates:
+            whole["rates"] = np.array([group["lr"] for group in self._optimizer.param_groups], np.float32)
+        inputs = {name: self._device.put_rows(array) for name, array in rows.items()}
+        return inputs | {name: self._device.put(array) for name, array in whole.items()}
+
+    def _step(self, inputs: dict[str, Tensor], *, update: bool) -> None:
+        images = to_input(inputs["images"], inputs.get("effects"), *self.forward.normalisation)
+        tables = [inputs[name] for name in ("targets", "metadata") if name in inputs]
+        if "mix" in inputs:
+            images, *tables = mixed(inputs["mix"], images, *tables)
+        targets, *metadata = tables
+        with self._device.forward_pass():
+            logits = self.network(images, *metadata)
+        loss = (self._criterion(logits.float(), targets) * inputs["mask"]).sum()
+        self._loss_sum.add_(loss.detach())
+        # Divided by the full size even in a short batch, so that every row of an epoch weighs the same.
+        share = loss / (self._train.batch_size * self._train.accumulate)
+        self._device.backward(share, create_graph=getattr(self._optimizer, "is_second_order", False))
+        if update:
+            self._update(inputs)
+
+    def _update(self, inputs: dict[str, Tensor]) -> None:
+        if self._tensor_rates:
+            for group, rate in zip(self._optimizer.param_groups, inputs["rates"], strict=True):
+                group["lr"] = rate
+        self._device.update(self._optimizer, self._train.clip_norm)
+        self._optimizer.zero_grad(set_to_none=self._train.accumulate == 1)
+        if self._average:
+            with torch.no_grad():
+                for average, current in zip(*map(_floats, (self._average, self.network)), strict=True):
+                    average.lerp_(current, inputs["ema"])
+
+    def _state(self) -> list[Tensor]:
+        modules = [module for module in (self.network, self._average, self._criterion) if module]
+        own = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
+        others = [[p.grad for p in self.network.parameters()], list(self._optimizer.state.values())]
+        return [self._loss_sum, *own, *(leaf for leaf in tree_leaves(others) if isinstance(leaf, Tensor))]
+
+
+def _floats(module: torch.nn.Module) -> list[Tensor]:
+    return [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
+
+
+def _seed_host(seed: int) -> None:
+    """A plug-in may draw from any of these, and a resumed run must draw the same."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+
+
+def _with_preprocessing(spec: ModelSpec, network: Network) -> ModelSpec:
+    """Add the normalisation that the backbone was trained with, and a name that needs no hub."""
+    known = getattr(network.backbone, "pretrained_cfg", {})
+    update = {key: tuple(known[key]) for key in ("mean", "std") if len(known.get(key, ())) == 3}
+    return spec.model_copy(update=update | {"model": self_contained(spec.model)})

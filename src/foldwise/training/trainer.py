@@ -1,0 +1,228 @@
+"""The one training loop, for every device and mode."""
+
+import math
+import shutil
+import time
+from contextlib import nullcontext
+
+import numpy as np
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from foldwise.artifacts.predictions import Predictions
+from foldwise.artifacts.runs import Epoch, Fit, FitResult
+from foldwise.core import console
+from foldwise.core.errors import FoldwiseError, OutOfTime
+from foldwise.core.files import locked
+from foldwise.data.order import steps_per_epoch
+from foldwise.inference.rows import held_out
+from foldwise.metrics.metric import metric_for
+from foldwise.modeling.backbone import Weights
+from foldwise.modeling.checkpoint import read_checkpoint, save_checkpoint
+from foldwise.runtime.context import WorkerContext
+from foldwise.runtime.heartbeat import Stopped
+from foldwise.runtime.job import Job, Sources
+from foldwise.training import resume, schedule
+from foldwise.training.fold_data import fold_data_for
+from foldwise.training.monitor import Monitor, epoch_line
+from foldwise.training.state import TrainState
+
+_LOOK_EVERY = 100
+"""Updates between looks at the loss. A look waits for the device, so it is rare."""
+
+
+def train_fit(context: WorkerContext, job: Job, fit: Fit) -> FitResult:
+    """Train one model to its end, from wherever it was left."""
+    folder, peers = job.run.fit(fit), context.device.peers
+    with locked(folder.path, wait=False) if peers.is_main else nullcontext():
+        if finished := peers.broadcast(FitResult.find(folder.result)):
+            return finished
+        training = Trainer(context, job, fit)
+        try:
+            while training.has_epochs_left():
+                training.train_epoch()
+                training.validate()
+                training.checkpoint()
+            return training.finish()
+        except Stopped as stop:
+            training.checkpoint()
+            raise OutOfTime(f"Stopped {stop}, {training.where()}. Everything is saved.") from None
+
+
+def seed_of(*parts: int) -> int:
+    return int(np.random.SeedSequence([part % 2**32 for part in parts]).generate_state(1)[0])
+
+
+class Trainer:
+    """One fit under way. Its randomness is a function of the seed, fold, epoch and step, so none is saved."""
+
+    def __init__(self, context: WorkerContext, job: Job, fit: Fit) -> None:
+        self._context, self._job, self._fit, self._train = context, job, fit, job.config.train
+        self._folder, self._peers = job.run.fit(fit), context.device.peers
+        self._metric = metric_for(job.competition.task)
+        self._key = (fit.seed, -1 if fit.fold is None else fit.fold)
+        context.feed(job)  # Its workers start while the model is built.
+        context.heartbeat.beat("building the model", slow=True)
+        self._fold_data = fold_data_for(job, fit)
+        self._steps = steps_per_epoch(len(self._fold_data.train), self._train.batch_size)
+        self._updates_per_epoch = math.ceil(self._steps / self._train.accumulate)
+        self._picks_best = fit.fold is not None and bool(
+            self._train.keep == "best" or self._train.early_stopping
+        )
+
+        saved = self._peers.broadcast(resume.load_state(self._folder.resume) if self._peers.is_main else None)
+        position = saved.position if saved else resume.Position()
+        self._history, self._step = list(position.history), position.step
+        self._best: Weights | None = saved.best if saved else None
+        self._oof: Predictions | None = None
+        self._rate, self._saved_at, self._steps_here = 0.0, time.monotonic(), 0
+        self._monitor = Monitor(context, position.seconds)
+
+        start = job.sources.get(fit, Sources()).start
+        first = read_checkpoint(start)[0] if start else None
+        self._learner = TrainState(job.config, self._fold_data, context.device, seed_of(*self._key), first)
+        rows = f"{len(self._fold_data.train):,} training and {len(self._fold_data.valid):,} validation rows"
+        console.say(f"{fit}: {rows}, {self._steps:,} steps an epoch.")
+        if saved:
+            self._learner.load_state_dict(saved.learner)
+            self._learner.reset_loss(position.loss_sum)
+            console.say(f"Resuming {self.where()}.")
+
+    def where(self) -> str:
+        return f"in {self._fit} at epoch {len(self._history) + 1}, step {self._step} of {self._steps}"
+
+    def has_epochs_left(self) -> bool:
+        patience = self._train.early_stopping
+        if patience and self._picks_best and schedule.epochs_since_best(self._merits()) >= patience:
+            console.say(f"{self._fit}: stopping early, with no gain in {patience} epochs.")
+            return False
+        return len(self._history) < self._train.epochs
+
+    def train_epoch(self) -> None:
+        epoch, accumulate, heartbeat = len(self._history), self._train.accumulate, self._context.heartbeat
+        title = f"{self._fit}, epoch {epoch + 1}/{self._train.epochs}"
+        key, merits, unwatched = (*self._key, epoch), self._merits(), 0
+        batches = self._context.feed(self._job).train(
+            self._fold_data.train, key, weights=self._fold_data.sampling_weights, start_step=self._step
+        )
+        self._monitor.settle()
+        while self._step < self._steps:
+            if self._step % accumulate == 0:  # Between updates there is no half-summed gradient to save.
+                heartbeat.check(self._job.deadline, self._peers)
+                if unwatched >= _LOOK_EVERY * accumulate or self._checkpoint_is_due():
+                    self._look(unwatched)
+                    unwatched = 0
+            heartbeat.beat("waiting for data", slow=self._steps_here == 0)
+            with self._monitor.timing("data"):
+                batch = next(batches)
+            # The second update compiles too, where an optimizer's state did not exist in the first.
+            warming_up = self._steps_here <= 2 * accumulate
+            heartbeat.beat("training", slow=warming_up, done=self._step, total=self._steps, title=title)
+            updates = epoch * self._updates_per_epoch + self._step // accumulate
+            self._rate = schedule.rate_factor(self._train, updates, self._updates_per_epoch, merits)
+            update = (self._step + 1) % accumulate == 0 or self._step + 1 == self._steps
+            with self._monitor.timing("step", may_compile=warming_up):
+                self._learner.train_step(
+                    batch, seed_of(*key, self._step), rate=self._rate, updates=updates, update=update
+                )
+            self._step, self._steps_here, unwatched = self._step + 1, self._steps_here + 1, unwatched + 1
+        self._monitor.watch_steps(unwatched)
+
+    def validate(self) -> None:
+        loss, score = self._loss_sum() / len(self._fold_data.train), None
+        if self._fit.fold is not None:
+            with self._monitor.timing("valid", may_compile=True):
+                self._oof = self._predict_held_out()
+            score = self._score(self._oof)
+        seconds = {
+            f"{name}_seconds": self._monitor.seconds.pop(name, 0.0)
+            for name in ("data", "compile", "step", "valid")
+        }
+        number, images = len(self._history), len(self._fold_data.train)
+        epoch = Epoch(
+            epoch=number, loss=loss, score=score, lr=self._train.lr * self._rate, images=images, **seconds
+        )
+        self._history.append(epoch)
+        self._step = 0
+        self._learner.reset_loss()
+        if self._picks_best and schedule.epochs_since_best(self._merits()) == 0:
+            self._best = self._learner.weights()
+        console.say(f"{self._fit}  {epoch_line(epoch, self._train.epochs, self._metric.name)}")
+        self._monitor.watch_feed(epoch)
+
+    def checkpoint(self) -> None:
+        self._context.heartbeat.beat("saving a checkpoint", slow=True)
+        position = resume.Position(
+            step=self._step, loss_sum=self._loss_sum(), seconds=self._monitor.seconds, history=self._history
+        )
+        state = self._learner.state_dict()
+        weights = tree_leaves(state["network"])
+        if any(tensor.isnan().any() for tensor in weights if isinstance(tensor, Tensor)):
+            raise self._diverged("the weights")
+        if self._peers.is_main:
+            resume.save_state(self._folder.resume, resume.Saved(position, state, self._best))
+        self._saved_at = time.monotonic()
+
+    def finish(self) -> FitResult:
+        if self._best and schedule.epochs_since_best(self._merits()):
+            self._learner.predict_with(self._best)
+            self._oof = None
+        if self._oof is None and self._fit.fold is not None:
+            self._oof = self._predict_held_out()
+        self._context.heartbeat.beat("saving the model", slow=True)
+        device = self._context.device
+        counters = device.counters()
+        result = FitResult(
+            fit=self._fit,
+            score=self._score(self._oof) if self._oof else None,
+            epoch_choice="best" if self._picks_best else "ema" if self._train.ema else "last",
+            history=self._history,
+            device=device.label,
+            cores=device.cores,
+            compiles=counters.compiles if counters else None,
+            fallbacks=list(counters.fallbacks) if counters else None,
+        )
+        if self._peers.is_main:
+            save_checkpoint(self._folder.checkpoint, self._learner.weights(), self._learner.spec)
+            if self._oof:
+                self._oof.save(self._folder.oof, self._job.competition.task)
+            result.save(self._folder.result)
+            shutil.rmtree(self._folder.resume)
+        return result
+
+    def _look(self, steps: int) -> None:
+        self._monitor.watch_steps(steps)
+        self._loss_sum()
+        if self._checkpoint_is_due():
+            self.checkpoint()
+        self._monitor.settle()
+
+    def _checkpoint_is_due(self) -> bool:
+        due = time.monotonic() - self._saved_at > 60 * self._train.checkpoint_minutes
+        return bool(self._peers.all_reduce_max(due and self._step > 0))
+
+    def _loss_sum(self) -> float:
+        with self._monitor.timing("step"):
+            total = self._learner.loss_sum()
+        if not math.isfinite(total):
+            raise self._diverged("the loss")
+        return total
+
+    def _diverged(self, what: str) -> FoldwiseError:
+        kept = "The last good checkpoint is kept." if self._folder.resume.exists() else "Nothing was saved."
+        return FoldwiseError(
+            f"Training diverged: {what} turned NaN {self.where()}. {kept}",
+            "Lower train.lr, set train.clip_norm=1, or use device.precision=fp32.",
+        )
+
+    def _predict_held_out(self) -> Predictions:
+        return held_out(self._context, self._job, self._fit, self._learner.forward, self._fold_data.valid)
+
+    def _score(self, oof: Predictions) -> float | None:
+        score = self._metric(self._job.competition.labels[self._fold_data.valid], oof.values)
+        return score if math.isfinite(score) else None
+
+    def _merits(self) -> list[float]:
+        """Higher is better. Where there is no score, as in a refit, the training loss stands in."""
+        sign = 1 if self._metric.higher_is_better else -1
+        return [-epoch.loss if epoch.score is None else sign * epoch.score for epoch in self._history]

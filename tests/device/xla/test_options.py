@@ -1,0 +1,173 @@
+"""Every training option, on eight real XLA devices."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import xla_probes  # noqa: F401  It registers tiny_timm.
+from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here
+
+from foldwise.artifacts.runs import RunRecord
+from foldwise.commands.predict import predict
+from foldwise.config.training import DeviceConfig
+from foldwise.core.errors import OutOfTime
+from foldwise.core.records import key_of
+from foldwise.device.plan import choose
+from foldwise.inference.rows import predict_fit
+from foldwise.runtime.context import WorkerContext
+from foldwise.runtime.heartbeat import Heartbeat
+from foldwise.runtime.pool import WorkerPool
+
+XLA = "device={kind: xla-cpu, cores: 8, precision: fp32}"
+BINARY = "task={target: red, kind: binary, metric: auc, sample_submission: sample_red.csv}"
+OPTIONS = {
+    "plain": [],
+    "smoothing and class weights": ["train={label_smoothing: 0.1, class_weights: {red: 3}}"],
+    "focal": ["train.loss=focal"],
+    "bi-tempered": ["train.loss=bi_tempered"],
+    "balanced sampling": [BINARY, "train={balanced_sampling: true, class_weights: balanced}"],
+    "mixup and cutmix": ["train={mixup: 0.4, cutmix: 1, mix_probability: 0.8}"],
+    "ema": ["train.ema=0.9"],
+    "accumulation and clipping": ["train={accumulate: 2, clip_norm: 0.1}"],
+    "plateau and early stopping": ["train={schedule: plateau, plateau_patience: 0, early_stopping: 2}"],
+    "head rate": ["train.head_lr=0.1"],
+    "frozen batchnorm": ["train.freeze_batchnorm=true"],
+    "metadata": ["model.metadata=age", "train.lr=0.003"],
+    "fine label": [BINARY, "train.fine_label=label"],
+    "regression": [BINARY, "task={kind: regression, metric: rmse}", "train.loss=huber"],
+    "host transform": ["augment.transforms=[GaussianBlur]"],
+    "earlier run": ["train={init_from: teacher, image_size: 24}"],
+    "pseudo-labels": ["train.pseudo_labels.teachers=teacher"],
+}
+
+
+@pytest.fixture(scope="module")
+def pool(tmp_path_factory, real_xla):
+    device = DeviceConfig(kind="xla-cpu", cores=8, precision="fp32")
+    with WorkerPool(choose(device), device, tmp_path_factory.mktemp("xla") / "train.log") as pool:
+        yield pool
+
+
+@pytest.fixture(scope="module")
+def configure(toy_root, tmp_path_factory):
+    work = tmp_path_factory.mktemp("work")
+    root = shutil.copytree(toy_root, work / "root")
+    train, test = pd.read_csv(root / "train.csv"), pd.read_csv(root / "solution.csv")[["image_id"]]
+    train.assign(red=(train.label == "red") * 1, age=train.index.where(train.index % 4 > 0)).to_csv(
+        root / "train.csv", index=False
+    )
+    test.assign(age=3).to_csv(root / "test.csv", index=False)
+    test.assign(red=0.5).to_csv(root / "sample_red.csv", index=False)
+
+    def configure(name, *overrides):
+        return tiny_config(root, work, f"name={name}", "model.name=tiny_timm", "train.epochs=3", *overrides)
+
+    _teach(configure("teacher", "folds.count=2"))
+    return configure
+
+
+def _teach(config):
+    """Leave what `predict` would, without a child, where tiny_timm is unknown."""
+    job, _ = train_here(config)
+    with WorkerContext(choose(config.device), Heartbeat()) as context:
+        predict_fit(context, job, FOLD_0, key_of(RunRecord.load(job.run.record).key, config.predict))
+    predict(config, fold=0)
+
+
+def train_on(pool, config):
+    job = job_for(config)
+    return job, *pool.call("xla_probes:train", job, FOLD_0)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_an_option_compiles_a_fixed_number_of_times_and_agrees_with_eager(pool, configure, name):
+    job, result, _ = train_on(pool, configure(name, XLA, *OPTIONS[name]))
+    second_graph = job.config.train.accumulate > 1
+    assert result.compiles <= 2 + second_graph  # Over nine steps and three validations.
+    assert result.fallbacks == []
+    eager, _ = train_here(configure(f"{name} eager", *OPTIONS[name]))
+    np.testing.assert_allclose(oof_of(job).values, oof_of(eager).values, atol=5e-3)
+
+
+@pytest.mark.parametrize("name", ["sgd", "lamb", "lion", "rmsproptf"])
+def test_a_traced_optimizer_stops_compiling(pool, configure, name):
+    optimizer = f"train={{optimizer: {name}, lr: 0.002}}"
+    job, result, _ = train_on(pool, configure(name, XLA, optimizer))
+    eager, _ = train_here(configure(f"{name} eager", optimizer))
+    np.testing.assert_allclose(oof_of(job).values, oof_of(eager).values, atol=5e-3)
+    _, longer, _ = train_on(pool, configure(f"{name} longer", XLA, optimizer, "train.epochs=8"))
+    assert result.compiles <= 5 and result.fallbacks == []
+    assert longer.compiles == 0  # Its 24 steps need no graph that the first nine did not.
+
+
+def test_replaying_equals_tracing_with_every_random_option_on(pool, configure):
+    colour = "augment.transforms=[HueSaturationValue, RandomBrightnessContrast, CoarseDropout]"
+    everything = (
+        XLA,
+        colour,
+        "model={dropout: 0.3, dropout_samples: 3}",
+        "train={mixup: 1, cutmix: 1, ema: 0.9}",
+    )
+    replayed, *_ = train_on(pool, configure("replayed", *everything))
+    traced, result, _ = train_on(pool, configure("traced", *everything, "device.replay=false"))
+    assert result.compiles <= 2 and result.fallbacks == []
+    np.testing.assert_allclose(oof_of(replayed).values, oof_of(traced).values, atol=1e-5)
+
+
+def test_more_steps_add_no_compile_and_no_transfer(pool, configure):
+    _, _, short = train_on(pool, configure("short", XLA, "folds.count=2"))
+    _, _, long = train_on(pool, configure("long", XLA, "folds.count=9", "train.lr=0.01"))
+    assert long.compiles == 0  # It reuses the step that the first compiled.
+    assert long.transfers <= short.transfers  # With five steps an epoch for three, and fewer to validate.
+
+
+def test_a_late_compile_is_not_taken_for_a_hang(pool):
+    assert "compiling" in pool.call("xla_probes:phases_of_a_compile")
+
+
+def test_each_core_holds_only_its_own_rows(pool):
+    rows = np.arange(32, dtype=np.uint8).reshape(16, 2)
+    shares = pool.call("xla_probes:shares", rows)
+    assert [shares[f"CPU:{core}"].tolist() for core in range(8)] == rows.reshape(8, 2, 2).tolist()
+
+
+def test_a_batch_buffer_is_free_once_it_is_handed_over(pool):
+    assert pool.call("xla_probes:after_overwriting", (64, 512, 512, 3)) == [1]
+
+
+def test_a_tpus_graph_learns_the_same_and_is_cached_on_disk(pool, configure, tmp_path):
+    job = job_for(configure("as a tpu", XLA))
+    cache = job.config.paths.data / "cache" / "xla" / "all"
+    usual, *_ = train_on(pool, configure("as a cpu", XLA))
+    assert not cache.exists()
+    with WorkerPool(choose(job.config.device), job.config.device, tmp_path / "train.log") as fresh:
+        result = fresh.call("xla_probes:train_as_a_tpu", job, FOLD_0)
+    assert len(list(cache.iterdir())) == result.compiles == 2
+    np.testing.assert_allclose(oof_of(job).values, oof_of(usual).values, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("habit", "warning"),
+    [
+        ("fallback", "XLA ran aten::median on the host"),
+        ("transfer", "every step reads"),
+        ("shapes", "has compiled"),
+    ],
+)
+def test_training_warns_once_of_a_slow_habit(pool, configure, capsys, habit, warning):
+    train_on(pool, configure(habit, XLA, f"model={{name: 'tiny:Slow', args: {{habit: {habit}}}}}"))
+    said = capsys.readouterr().out
+    assert said.count(warning) == said.count("Warning") == 1
+
+
+def test_a_sound_run_gets_no_warning_and_resumes_from_the_cpu(pool, configure, capsys):
+    heartbeat = Heartbeat(lambda beat: setattr(heartbeat, "asked_to_stop", beat.phase == "predicting"))
+    with pytest.raises(OutOfTime):
+        train_here(configure("moved", "train.ema=0.9"), heartbeat=heartbeat)
+    moved, result, _ = train_on(pool, configure("moved", XLA, "train.ema=0.9"))
+    said = capsys.readouterr().out
+    assert "Resuming in fold 0 at epoch 1, step 3" in said and "Warning" not in said
+    assert result.compiles <= 2
+    stayed, _ = train_here(configure("stayed", "train.ema=0.9"))
+    np.testing.assert_allclose(oof_of(moved).values, oof_of(stayed).values, atol=5e-3)

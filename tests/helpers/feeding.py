@@ -1,0 +1,70 @@
+"""Stand-ins for a ShardSet, and configs for the feed's tests. Workers import this module to unpickle them."""
+
+import os
+import signal
+import sys
+import time
+
+import cv2
+import numpy as np
+
+from foldwise.config import load_config
+
+CASSAVA = [
+    {"name": "RandomResizedCrop", "args": {"scale": [0.08, 1.0]}},
+    "Transpose",
+    "HorizontalFlip",
+    "VerticalFlip",
+    "ShiftScaleRotate",
+    "HueSaturationValue",
+    "RandomBrightnessContrast",
+    {"name": "CoarseDropout", "args": {"num_holes_range": [1, 8]}},
+]
+
+
+def feed_config(transforms=CASSAVA, size=24, batch=8, workers=0):
+    return load_config(
+        {
+            "augment": {"transforms": transforms},
+            "train": {"image_size": size, "batch_size": batch},
+            "loader": {"workers": workers},
+        }
+    )
+
+
+def picture(seed=0, width=80, height=60):
+    """Smooth, colourful and without symmetry. Read-only, as a shard is."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (6, 8, 3), dtype=np.uint8)
+    image = cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
+    image.flags.writeable = False
+    return image
+
+
+class Pictures:
+    """A different picture, of its own shape, for every row. Reading row 13 sets off `fault`."""
+
+    usable = np.ones(100, bool)
+
+    def __init__(self, fault=None):
+        self.fault = fault
+
+    def image(self, row):
+        if row == 13 and self.fault:
+            getattr(self, self.fault)()
+        return picture(row, 30 + row % 17, 30 + row % 11)
+
+    def raises(self):
+        raise OSError("the disk is on fire")
+
+    def is_killed(self):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def exits(self):
+        os._exit(3)
+
+    def hangs(self):
+        print("hanging", file=sys.stderr, flush=True)
+        time.sleep(600)
+
+    def lists_heavy_imports(self):
+        raise RuntimeError(f"heavy: {sorted({'torch', 'pandas', 'sklearn'} & sys.modules.keys())}")
