@@ -59,7 +59,7 @@ def test_a_deleted_image_is_restored(kaggle, config, keep_zip):
 
 
 def test_an_interrupted_unpacking_is_not_taken_for_the_data(kaggle, config, monkeypatch):
-    def interrupted(source, target, size):
+    def interrupted(source, target, size=0):
         target.write(source.read(10))
         raise KeyboardInterrupt
 

@@ -18,7 +18,7 @@ from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, some
 from foldwise.core.files import locked
 from foldwise.data.submission import check_submission
-from foldwise.kaggle import kernels, leaderboard, notebooks
+from foldwise.kaggle import competitions, kernels, notebooks
 from foldwise.kaggle.client import Kaggle
 from foldwise.kaggle.competitions import explained_refusals
 from foldwise.kaggle.credentials import redact, require_credentials
@@ -91,7 +91,7 @@ def _sent_before(config: Config, kaggle: Kaggle, digest: str, again: bool) -> En
         if known.competition != slug:
             continue
         unfinished = known.status in ("sending", "pending")
-        news = leaderboard.look_up(kaggle, known) if unfinished else None
+        news = competitions.look_up(kaggle, known) if unfinished else None
         if known.status == "sending" and not news:
             ledger.strike(config, known)
             continue
@@ -141,8 +141,8 @@ def _config_key(config: Config, blend: BlendRecord) -> str:
 
 
 def _send_csv(config: Config, kaggle: Kaggle, entry: Entry) -> Entry:
-    token = leaderboard.upload_csv(kaggle, entry.competition, submission_path(config))
-    return _send_once(config, kaggle, entry, partial(leaderboard.submit_csv, kaggle, entry, token))
+    token = competitions.upload_csv(kaggle, entry.competition, submission_path(config))
+    return _send_once(config, kaggle, entry, partial(competitions.submit_csv, kaggle, entry, token))
 
 
 def _send_notebook(config: Config, kaggle: Kaggle, entry: Entry, package: Package) -> Entry:
@@ -163,7 +163,7 @@ def _send_notebook(config: Config, kaggle: Kaggle, entry: Entry, package: Packag
         record.unlink()
         raise FoldwiseError(failure, "Nothing was submitted. `make rehearse` runs the same bundle here.")
     entry = entry.model_copy(update={"notebook": f"{pushed.owner}/{pushed.slug}/{pushed.version}"})
-    return _send_once(config, kaggle, entry, partial(leaderboard.submit_notebook, kaggle, entry))
+    return _send_once(config, kaggle, entry, partial(competitions.submit_notebook, kaggle, entry))
 
 
 def _send_once(config: Config, kaggle: Kaggle, entry: Entry, send: Callable[[], int]) -> Entry:
@@ -176,7 +176,7 @@ def _send_once(config: Config, kaggle: Kaggle, entry: Entry, send: Callable[[], 
             ledger.strike(config, entry)
             raise
         for _ in polls(_LOST_ANSWER_MINUTES):
-            if found := leaderboard.look_up(kaggle, entry):
+            if found := competitions.look_up(kaggle, entry):
                 return ledger.note(config, found)
         raise FoldwiseError(
             f"{error.problem} Kaggle does not list the submission, so far.",
@@ -190,7 +190,7 @@ def _await_score(config: Config, kaggle: Kaggle, entry: Entry) -> Entry:
     minutes = config.kaggle.wait_minutes
     for _ in polls((_RERUN_MINUTES if entry.notebook else _CSV_MINUTES) if minutes is None else minutes):
         if entry.status == "pending":
-            entry = leaderboard.look_up(kaggle, entry) or entry
+            entry = competitions.look_up(kaggle, entry) or entry
         if entry.status != "pending":
             break
     return ledger.note(config, entry)

@@ -1,7 +1,6 @@
 """A competition's zip: verified before it is trusted, and unpacked only as far as it is needed."""
 
 import re
-import shutil
 import stat
 import zipfile
 import zlib
@@ -29,11 +28,9 @@ def verify(path: Path) -> None:
                             advance(len(chunk))
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
         with path.open("rb") as file:
-            if file.read(512).lstrip().startswith(b"<"):
-                raise Damaged(
-                    "A web page came in place of the archive: a login or proxy page, perhaps."
-                ) from None
-        raise Damaged(f"The archive is corrupt ({error}).") from None
+            is_page = file.read(512).lstrip().startswith(b"<")
+        page = "A web page came in place of the archive: a login or proxy page, perhaps."
+        raise Damaged(page if is_page else f"The archive is corrupt ({error}).") from None
 
 
 def missing_members(path: Path, folder: Path, wanted: Sequence[str]) -> list[zipfile.ZipInfo]:
@@ -54,16 +51,10 @@ def missing_members(path: Path, folder: Path, wanted: Sequence[str]) -> list[zip
 
 def unpack(path: Path, members: Sequence[zipfile.ZipInfo], folder: Path) -> None:
     total = sum(member.file_size for member in members)
-    with (
-        explained_disk_errors(folder),
-        zipfile.ZipFile(path) as archive,
-        console.progress("Unpacking", total, unit="bytes") as advance,
-    ):
+    progress = console.progress("Unpacking", total, unit="bytes")
+    with explained_disk_errors(folder), zipfile.ZipFile(path) as archive, progress as advance:
         for member in members:
-            target = folder / member.filename
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with archive.open(member) as source, target.open("wb") as file:
-                shutil.copyfileobj(source, file, _CHUNK)
+            archive.extract(member, folder)
             advance(member.file_size)
 
 

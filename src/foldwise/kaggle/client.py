@@ -59,7 +59,7 @@ class Kaggle:
         return retry(lambda: self.once(method, request))
 
     def tell(self, method: Callable[[Any], T], request: Any) -> T:
-        """Make a request that must not take effect twice. After a Hiccup, it may have taken effect."""
+        """Make a request that must not take effect twice. After a TransientError, it may have."""
         return retry(lambda: self.once(method, request), through=RateLimited)
 
     def once(self, method: Callable[[Any], T], request: Any) -> T:
@@ -163,5 +163,4 @@ class TimeoutAdapter(HTTPAdapter):
         self._timeout = timeout
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
-        options["timeout"] = self._timeout
-        return super().send(request, *args, **options)
+        return super().send(request, *args, **options | {"timeout": self._timeout})

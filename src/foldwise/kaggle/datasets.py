@@ -1,4 +1,4 @@
-"""Publishing a parcel as a private dataset."""
+"""Publishing a package as a private dataset."""
 
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from foldwise.core.errors import FoldwiseError
 from foldwise.kaggle.client import Kaggle, Refused, message
 from foldwise.kaggle.package import Package
 from foldwise.kaggle.retry import polls, retry
-from foldwise.kaggle.transfer import put
+from foldwise.kaggle.transfer import put, upload_fields
 
 _PROCESSING_MINUTES = 60
 _UNANSWERED_POLLS = 3
@@ -21,13 +21,10 @@ def publish(kaggle: Kaggle, slug: str, package: Package) -> None:
     """Create the dataset, or a new version of it."""
     console.say(f"Uploading {console.size(package.size)} to the private dataset {kaggle.username}/{slug}.")
     files = [retry(partial(_upload, kaggle, path)) for path in package.files]
-    error = (
-        _add_version(kaggle, slug, files, package.key)
-        if _status(kaggle, slug)
-        else _create(kaggle, slug, files)
-    )
-    if error and any(word in error.lower() for word in ("already", "in use")):
-        error = _add_version(kaggle, slug, files, package.key)
+    add_version = partial(_add_version, kaggle, slug, files, package.key)
+    error = add_version() if _status(kaggle, slug) else _create(kaggle, slug, files)
+    if any(word in error.lower() for word in ("already", "in use")):
+        error = add_version()
     if error:
         raise FoldwiseError(
             f"Kaggle did not take the dataset {kaggle.username}/{slug}: {error}",
@@ -52,13 +49,8 @@ def await_ready(kaggle: Kaggle, slug: str) -> None:
 
 
 def _upload(kaggle: Kaggle, path: Path) -> api.ApiDatasetNewFile:
-    request = message(
-        ApiStartBlobUploadRequest,
-        type=ApiBlobType.DATASET,
-        name=path.name,
-        content_length=path.stat().st_size,
-        last_modified_epoch_seconds=int(path.stat().st_mtime),
-    )
+    fields = upload_fields(path)
+    request = message(ApiStartBlobUploadRequest, type=ApiBlobType.DATASET, name=path.name, **fields)
     place = kaggle.once(kaggle.blobs.start_blob_upload, request)
     put(kaggle, place.create_url, path)
     return message(api.ApiDatasetNewFile, token=place.token)

@@ -49,7 +49,7 @@ class Package:
 
 
 def write_package(folder: Path, kind: str, config: Mapping[str, Any], files: Files) -> Package:
-    """Make `folder` hold this parcel and nothing else."""
+    """Make `folder` hold this package and nothing else."""
     text = json.dumps(config, indent=1, ensure_ascii=False)
     files = _own_code() | files | {"config.yaml": text.encode()}
     key = content_key(files)
@@ -107,17 +107,14 @@ def _digest(name: str, content: Path | bytes, credentials: list[Credential]) -> 
         with content.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     data = content.read_bytes() if isinstance(content, Path) else content
-    _refuse_secrets(data, content if isinstance(content, Path) else name, credentials)
-    return hashlib.sha256(data).hexdigest()
-
-
-def _refuse_secrets(data: bytes, source: Path | str, credentials: list[Credential]) -> None:
     for credential in credentials:
         if len(credential.secret) >= _SHORTEST_SECRET and credential.secret.encode() in data:
+            source = content if isinstance(content, Path) else name
             raise InputError(
                 f"{source} holds your Kaggle key (the one in {credential.source}), and would be uploaded.",
                 "Take the key out of it.",
             )
+    return hashlib.sha256(data).hexdigest()
 
 
 def _loose_names(files: Files) -> dict[str, str]:
@@ -141,9 +138,6 @@ def _link_or_copy(source: Path, target: Path) -> None:
 
 
 def _write_pack(path: Path, files: Files) -> None:
-    with (
-        atomic(path) as temporary,
-        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as pack,
-    ):
+    with atomic(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as pack:
         for name, content in files.items():
             pack.writestr(name, content.read_bytes() if isinstance(content, Path) else content)

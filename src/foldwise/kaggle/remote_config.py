@@ -11,9 +11,8 @@ from foldwise.core.plugins import plugin_file
 from foldwise.core.records import key_of
 from foldwise.device.plan import check_batch
 from foldwise.kaggle.package import Files, content_key, tree
-from foldwise.kaggle.task_files import carry_task
 from foldwise.kaggle.unpack import WORKING
-from foldwise.kaggle.upload_files import UploadFiles
+from foldwise.kaggle.upload_files import UploadFiles, carry_task
 
 _DEVICES = {"tpu": "tpu", "gpu": "cuda", "cpu": "cpu"}
 _TPU_CORES = 8

@@ -1,10 +1,9 @@
 """Moving large files to and from Kaggle's storage."""
 
-import os
+import io
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO
 
 import requests
 from urllib3.exceptions import HTTPError as Urllib3Error
@@ -36,8 +35,11 @@ def fetch(
         nonlocal bad_copies
         try:
             with start() as response:
-                partial, is_counted = _receive(kaggle, response, path, estimate)
-            _verify_or_discard(partial, is_counted, verify)
+                partial = _partial_file(path, response)
+                length, have = int(response.headers.get("Content-Length", 0)), _size(partial)
+                if not have or have != length:
+                    _receive(kaggle, response, partial, length or estimate(), path)
+            _verify_or_discard(partial, bool(length), verify)
         except Damaged as damage:
             # A second copy is worth a try. A third one of a large archive is not.
             if (bad_copies := bad_copies + 1) > 1:
@@ -50,24 +52,26 @@ def fetch(
         retry(attempt)
 
 
-def open_url(kaggle: Kaggle, url: str, headers: dict[str, str] | None = None) -> requests.Response:
+def open_url(kaggle: Kaggle, url: str) -> requests.Response:
     with translated_errors():
-        response = kaggle.storage.get(url, headers=headers, stream=True)
+        response = kaggle.storage.get(url, stream=True)
         response.raise_for_status()
     return response
 
 
+def upload_fields(path: Path) -> dict[str, int]:
+    """What Kaggle must be told of a file before it hands out a URL to `put` it at."""
+    return {"content_length": _size(path), "last_modified_epoch_seconds": int(path.stat().st_mtime)}
+
+
 def put(kaggle: Kaggle, url: str, path: Path) -> None:
     """Upload a file, once."""
-    with (
-        path.open("rb") as file,
-        console.progress(f"Uploading {path.name}", _size(path), unit="bytes") as bar,
-    ):
-        with translated_errors():
-            response = kaggle.storage.put(url, data=_Counted(file, bar))
-            response.raise_for_status()
-        if response.status_code not in (200, 201):
-            raise TransientError(f"Kaggle's storage kept only part of {path.name} ({response.status_code}).")
+    progress = console.progress(f"Uploading {path.name}", _size(path), unit="bytes")
+    with progress as advance, _CountedFile(path, advance) as file, translated_errors():
+        response = kaggle.storage.put(url, data=file)
+        response.raise_for_status()
+    if response.status_code not in (200, 201):
+        raise TransientError(f"Kaggle's storage kept only part of {path.name} ({response.status_code}).")
 
 
 def _verify_or_discard(partial: Path, is_counted: bool, verify: Callable[[Path], None]) -> None:
@@ -83,30 +87,13 @@ def _verify_or_discard(partial: Path, is_counted: bool, verify: Callable[[Path],
         raise
 
 
-def _receive(
-    kaggle: Kaggle, response: requests.Response, path: Path, estimate: Callable[[], int]
-) -> tuple[Path, bool]:
-    """The partial file, and whether the server said how long it should be."""
-    length = int(response.headers.get("Content-Length", 0))
-    partial = _partial_file(path, response)
-    have = _size(partial)
-    if not have or have != length:
-        total = length or estimate()
-        require_space(path, total - have, path.name)
-        rest, have = _resume(kaggle, response, have) if have else (response, 0)
-        with rest:
-            _append(rest, partial, have, total, f"Downloading {path.name}")
-    return partial, bool(length)
-
-
 def _partial_file(path: Path, response: requests.Response) -> Path:
     """Named after the file's version, so that the start of an old one is never joined to the end of a new."""
     if "html" in response.headers.get("Content-Type", "") and path.suffix != ".html":
         raise Damaged(f"A web page came in place of {path.name}: a login or proxy page, perhaps.")
     version = response.headers.get("ETag") or response.headers.get("Last-Modified")
-    partial = path.with_name(
-        f".{path.name}.{key_of(version or response.headers.get('Content-Length'))}.partial"
-    )
+    key = key_of(version or response.headers.get("Content-Length"))
+    partial = path.with_name(f".{path.name}.{key}.partial")
     for other in path.parent.iterdir():
         if other != partial and other.name.rsplit(".", 2)[::2] == [f".{path.name}", "partial"]:
             other.unlink()
@@ -127,9 +114,13 @@ def _resume(kaggle: Kaggle, whole: requests.Response, have: int) -> tuple[reques
     return whole, 0
 
 
-def _append(response: requests.Response, partial: Path, have: int, total: int, title: str) -> None:
+def _receive(kaggle: Kaggle, whole: requests.Response, partial: Path, total: int, path: Path) -> None:
+    """Add to `partial` what it lacks of `path`."""
     before = _size(partial)
-    with partial.open("ab") as file, console.progress(title, total, unit="bytes") as advance:
+    require_space(path, total - before, path.name)
+    response, have = _resume(kaggle, whole, before) if before else (whole, 0)
+    progress = console.progress(f"Downloading {path.name}", total, unit="bytes")
+    with response, partial.open("ab") as file, progress as advance:
         file.truncate(have)
         advance(have)
         try:
@@ -149,15 +140,13 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-class _Counted:
+class _CountedFile(io.FileIO):
     """A file that reports how much has been read."""
 
-    def __init__(self, file: BinaryIO, advance: Callable[[int], None]) -> None:
-        self._file, self._advance = file, advance
+    def __init__(self, path: Path, advance: Callable[[int], None]) -> None:
+        super().__init__(path)
+        self._advance = advance
 
-    def __len__(self) -> int:
-        return os.fstat(self._file.fileno()).st_size
-
-    def read(self, size: int = -1) -> bytes:
-        self._advance(len(chunk := self._file.read(size)))
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._advance(len(chunk := super().read(size)))
         return chunk

@@ -15,7 +15,7 @@ HOME, WORKING = "${FOLDWISE_HOME}", "${FOLDWISE_WORKING}"
 
 
 def unpack(pack: Path, working: Path) -> Path:
-    """Lay a parcel out in a scratch folder, make that the working directory, and make its code importable."""
+    """Lay a package out in a scratch folder, make that the working directory and make its code importable."""
     home = Path(tempfile.gettempdir(), pack.stem)
     with zipfile.ZipFile(pack) as archive:
         archive.extractall(home)

@@ -1,27 +1,36 @@
 """The local files that a config names, and what the config must call them on Kaggle."""
 
+import glob
 import os
 import sys
+import zipfile
+import zlib
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from foldwise.config.task import TaskConfig
+from foldwise.core import console
+from foldwise.core.errors import InputError
 from foldwise.core.plugins import is_plugin, plugin_file
 from foldwise.kaggle.package import Files, tree
+from foldwise.kaggle.unpack import HOME
 
 _TIMM_FOLDER = "local-dir:"
 _TAKEN = ("code", "spare", "runs", "files", "config.yaml", "parcel.json", "bundle.json", "__main__.py")
+_TASK_PATHS = {"train", "test", "sample_submission", "train_images", "test_images"}
+_MOST_DATA = 2_000_000_000
 
 
 class UploadFiles:
-    """The notebook starts in the unpacked parcel, so a plain relative path keeps its spelling."""
+    """The notebook starts in the unpacked package, so a plain relative path keeps its spelling."""
 
     def __init__(self) -> None:
         self.files: Files = {}
         self._places: dict[Path, str] = {}
 
     def add(self, path: Path) -> str:
-        """Take a file or a folder along, and return its path in the parcel."""
+        """Take a file or a folder along, and return its path in the package."""
         if path.is_absolute() or ".." in path.parts or path.parts[0] in _TAKEN:
             # The file's own name is kept, because it is part of a run's key.
             place = self._places.setdefault(path, f"files/{len(self._places)}/{path.name}")
@@ -66,3 +75,59 @@ def _own_module(name: str) -> Path | None:
         return None
     path = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
     return None if {"site-packages", "dist-packages"} & set(path.parts) else path
+
+
+def carry_task(task: TaskConfig, root: Path | None, uploads: UploadFiles) -> dict[str, Any]:
+    """`task` for a notebook. `root` is this machine's copy of the competition, which need not exist."""
+    fields, copy = task.model_dump(mode="json", exclude_unset=True), _LocalCopy(root, uploads)
+    for extra in fields.get("extra", ()):
+        if extra.get("root"):
+            extra["root"] = copy.carry(extra["root"], likely_ours=True)
+        else:
+            extra |= copy.carry_paths(extra)
+    if task.duplicates:
+        lists = [name for pattern in task.duplicates for name in copy.expand(pattern)]
+        fields["duplicates"] = [copy.carry(name, likely_ours=True) for name in lists]
+    return fields | copy.carry_paths(fields) | {"metric": uploads.carry(fields.get("metric"))}
+
+
+class _LocalCopy:
+    """Tells the user's own files under `task` from the competition's, which are on Kaggle's mount."""
+
+    def __init__(self, root: Path | None, uploads: UploadFiles) -> None:
+        self._root, self._uploads = root or Path("/kaggle"), uploads
+        self._official: dict[str, int] = {}
+        if root and zipfile.is_zipfile(f"{root}.zip"):
+            with zipfile.ZipFile(f"{root}.zip") as archive:
+                self._official = {member.filename: member.CRC for member in archive.infolist()}
+
+    def expand(self, pattern: str) -> list[str]:
+        return sorted(glob.glob(pattern, root_dir=self._root)) or [pattern]  # noqa: PTH207 (it may be absolute)
+
+    def carry_paths(self, fields: dict[str, Any]) -> dict[str, str]:
+        # People clean and relabel a training table, and leave the rest as it came.
+        return {k: self.carry(fields[k], likely_ours=k == "train") for k in _TASK_PATHS if fields.get(k)}
+
+    def carry(self, name: str, *, likely_ours: bool) -> str:
+        """`likely_ours` decides about a path under the root when there is no archive to compare it with."""
+        path = self._root / Path(name).expanduser()
+        if "://" in name or path.is_relative_to("/kaggle") or not path.exists():
+            return name
+        is_under_root = not name.startswith(("/", "~")) and ".." not in Path(name).parts
+        if is_under_root and self._is_official(name, likely_ours):
+            return name
+        if (size := sum(file.stat().st_size for file in path.rglob("*") if file.is_file())) > _MOST_DATA:
+            raise InputError(
+                f"{path} holds {console.size(size)}, which is too much to send along with a notebook.",
+                "Upload it as a Kaggle dataset, list that in kaggle.datasets, "
+                "and name it as /kaggle/input/datasets/OWNER/SLUG.",
+            )
+        return f"{HOME}/{self._uploads.add(path.absolute())}"
+
+    def _is_official(self, name: str, likely_ours: bool) -> bool:
+        if not self._official:
+            return not likely_ours
+        path, member = self._root / name, Path(name).as_posix()
+        if path.is_dir():
+            return name == "." or any(other.startswith(f"{member}/") for other in self._official)
+        return self._official.get(member) == zlib.crc32(path.read_bytes())
