@@ -19,8 +19,7 @@ from PIL import Image
 from benchmarks.harness import Bench, Result, Skip, cpu_seconds, race, ratio
 from foldwise.config.images import ImageOptions
 from foldwise.data.duplicates import duplicate_pairs
-from foldwise.data.image_ref import ImageFolder
-from foldwise.data.readers import ImageFiles
+from foldwise.data.readers import ImageFiles, ImageFolder
 from foldwise.data.readers.hashes import HASH
 from foldwise.data.shards.writer import pack
 

@@ -7,8 +7,7 @@ import numpy as np
 from benchmarks.harness import Bench, Skip
 from foldwise.config import Config, load_config
 from foldwise.config.images import ImageOptions
-from foldwise.data.image_ref import ImageFolder
-from foldwise.data.readers import ImageFiles
+from foldwise.data.readers import ImageFiles, ImageFolder
 from foldwise.data.shards import ShardSet, stored_size
 from foldwise.data.shards.format import Storage
 from foldwise.data.shards.writer import pack

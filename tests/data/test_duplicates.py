@@ -3,12 +3,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pictures import encoded, image_files, picture, write_files
+from pictures import decode, encoded, image_files, picture, write_files
 
 from foldwise.config.images import ImageOptions
 from foldwise.data import duplicates
 from foldwise.data.duplicates import duplicate_pairs
-from foldwise.data.readers.decode import decode
 from foldwise.data.readers.hashes import HASH, hash_files, hash_image
 
 COPIES = [

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image
 
 from foldwise.config.images import ImageOptions
-from foldwise.data.image_ref import ImageFolder
-from foldwise.data.readers import ImageFiles
+from foldwise.data.readers import ImageFiles, ImageFolder
+from foldwise.data.readers.reader import reader_for
 
 
 def picture(seed=0, height=48, width=64):
@@ -81,3 +81,7 @@ def tfrecord(examples):
         return struct.pack("<QI", len(data), 0) + data + bytes(4)
 
     return b"".join(map(record, examples))
+
+
+def decode(data, size, options):
+    return reader_for(data).read(data, size, options)

@@ -99,10 +99,10 @@ def enlarge(kaggle, count):
 
 
 def test_each_image_is_decoded_once_for_all_members_and_views(infer, kaggle, monkeypatch):
-    from foldwise.data.readers import files
+    from foldwise.data.readers import Reader
 
-    decode, seen = files.decode, []
-    monkeypatch.setattr(files, "decode", lambda data, *rest: seen.append(data) or decode(data, *rest))
+    read, seen = Reader.read, []
+    monkeypatch.setattr(Reader, "read", lambda *arguments: seen.append(arguments) or read(*arguments))
     enlarge(kaggle, 70)
     result, table = infer()
     assert len(seen) == result["predicted"] == 70

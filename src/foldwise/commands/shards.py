@@ -16,7 +16,6 @@ from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
 from foldwise.data.order import core_share, epoch_order
 from foldwise.data.readers import ImageFiles
-from foldwise.data.readers.problems import list_problems, nothing_found
 from foldwise.data.shards import ShardSet, stored_size
 from foldwise.data.shards.format import Storage
 from foldwise.data.shards.plan import choose_storage, shards_home, storages
@@ -133,7 +132,7 @@ def _check_missing(config: Config, home: Path, files: ImageFiles) -> None:
             and (source.sizes < 0).all()
             and (len(source.sizes) > 1 or not _has_images(files))
         ):
-            raise nothing_found(source)
+            raise source.nothing_found()
     missing = np.flatnonzero(files.sizes < 0).tolist()
     if not strict or not missing:
         return
@@ -154,7 +153,7 @@ def _report_problems(config: Config, competition: Competition, files: ImageFiles
         return
     if config.task.on_missing == "error":
         raise _refusal(files, problems, home)
-    listed = list_problems(files, problems, home / "bad_images.csv")
+    listed = files.list_problems(problems, home / "bad_images.csv")
     if not packed.usable[competition.train].any():
         raise InputError(f"No training image can be used:\n{listed}", "Mend or download them again.")
     tests = int((~packed.usable[competition.test]).sum())
@@ -165,7 +164,7 @@ def _report_problems(config: Config, competition: Competition, files: ImageFiles
 
 
 def _refusal(files: ImageFiles, problems: dict[int, str], home: Path) -> InputError:
-    listed = list_problems(files, problems, home / "bad_images.csv")
+    listed = files.list_problems(problems, home / "bad_images.csv")
     return InputError(
         f"{len(problems):,} of {len(files):,} images cannot be used:\n{listed}",
         "Mend them or run `make download` again, or set task.on_missing=skip to go on without them.",

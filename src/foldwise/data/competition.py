@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.artifacts.task import Task
-from foldwise.data.image_ref import ImageFolder
+from foldwise.data.readers import ImageFolder
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from foldwise.core import console
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFiles
 from foldwise.data.readers.hashes import hash_files
-from foldwise.data.readers.problems import nothing_found
 
 _BITS = 64
 _MOST_TABLES = 200
@@ -30,7 +29,7 @@ def find_duplicates(competition: Competition, config: Config, max_distance: int)
     cache = config.paths.data / "cache"
     files = ImageFiles(competition.folders, config.task.images, cache)
     if (files.sizes[competition.train] < 0).all():
-        raise nothing_found(files.sources[0], "Finding duplicates by hash needs the images")
+        raise files.sources[0].nothing_found("Finding duplicates by hash needs the images")
     hashes = hash_files(files, cache)
     if unread := int((hashes["exact"] == 0).sum()):
         console.warn(f"{unread:,} images are missing or unreadable, so they were not checked for duplicates.")

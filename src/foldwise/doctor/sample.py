@@ -9,7 +9,6 @@ from foldwise.config import Config
 from foldwise.core.errors import FoldwiseError, some
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFiles
-from foldwise.data.readers.problems import nothing_found
 from foldwise.data.shards import ShardSet, stored_size
 from foldwise.data.shards.plan import choose_storage, storages
 from foldwise.data.shards.writer import pack, problems_in
@@ -38,7 +37,7 @@ def pack_sample(config: Config, competition: Competition, folder: Path) -> tuple
     files = ImageFiles(competition.folders, config.task.images, cache)
     source = files.sources[0]
     if not len(present := np.flatnonzero(source.sizes >= 0)):
-        return None, Finding.of("images", nothing_found(source))
+        return None, Finding.of("images", source.nothing_found())
     try:
         storage = choose_storage(config, files).storage
     except FoldwiseError:  # There is no room, which the disk check will say.

@@ -5,14 +5,14 @@ import numpy as np
 import psutil
 import pydicom
 import pytest
-from pictures import dicom, error, image_files, image_folder, picture, write_files
+from pictures import decode, dicom, error, image_files, image_folder, picture, write_files
 from PIL import Image
 from pydicom.data import get_testdata_file
 
 from foldwise import InputError
 from foldwise.config.images import ImageOptions
-from foldwise.data.readers import UnreadableImage, dicom_tag, shrink
-from foldwise.data.readers.decode import decode
+from foldwise.data.readers import UnreadableImage, shrink
+from foldwise.data.readers.dicom import dicom_tag
 from foldwise.data.readers.workers import DecodePool
 
 HOUNSFIELD = np.array([[-1000, 0, 20, 80, 180, 1000]] * 4)
@@ -124,8 +124,8 @@ def test_a_decoder_that_crashes_costs_one_image_and_leaves_no_process():
     before = psutil.Process().children()
     with DecodePool() as workers:
         with pytest.raises(UnreadableImage, match="crashed"):
-            workers.apart(os._exit, 134)
-        assert workers.apart(os.getpid) != os.getpid()
+            workers.isolate(os._exit, 134)
+        assert workers.isolate(os.getpid) != os.getpid()
     assert psutil.Process().children() == before
 
 

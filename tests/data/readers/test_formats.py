@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pictures import encoded, error, picture
+from pictures import decode, encoded, error, picture
 from PIL import Image, ImageFile, ImageOps
 
 from foldwise.config.images import ImageOptions
 from foldwise.data.readers import UnreadableImage, shrink
-from foldwise.data.readers.decode import decode
 
 RGB = picture()
 GREY = RGB[..., 0].copy()

@@ -1,43 +1,110 @@
-"""Decoding DICOM, and reading its header."""
+"""DICOM: its pixels, and one header tag for every image of a folder, such as the patient."""
 
 import io
+from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from foldwise.config.images import ImageOptions
+from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, suggest
+from foldwise.core.records import Record, key_of
 from foldwise.data.readers import pixels
-from foldwise.data.readers.errors import UnreadableImage, check_pixels
-from foldwise.data.readers.photo import decode_photo
+from foldwise.data.readers.photo import PhotoReader
+from foldwise.data.readers.reader import Reader, UnreadableImage, check_pixels
+from foldwise.data.readers.source import ImageFolder, Source
+from foldwise.data.readers.workers import DecodePool
 
 if TYPE_CHECKING:
     from pydicom import Dataset
 
 _PIXEL_DATA_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
+_HEADER_BYTES = 16_384
+_ROWS_A_JOB = 16
 
 
-def is_dicom(data: bytes) -> bool:
-    """By its marker or, in old files that have none, by a first tag from the groups that come first."""
-    return data[128:132] == b"DICM" or (data[:2] in (b"\x02\x00", b"\x08\x00") and data[3:4] == b"\x00")
+class DicomReader(Reader):
+    suffixes = (".dcm", ".dicom")
+    isolated = True  # pydicom holds the GIL, and its codecs can abort on a damaged file.
 
+    def recognises(self, data: bytes) -> bool:
+        """By its marker or, in old files that have none, by a first tag from the groups that come first."""
+        return data[128:132] == b"DICM" or (data[:2] in (b"\x02\x00", b"\x08\x00") and data[3:4] == b"\x00")
 
-def decode_dicom(data: bytes, size: int, options: ImageOptions) -> np.ndarray:
-    try:
+    def decode(self, data: bytes, size: int, options: ImageOptions) -> np.ndarray:
         dataset = _read(data)
         if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
             raise UnreadableImage("the DICOM file holds no pixels, or is truncated")
         check_pixels(dataset.Columns, dataset.Rows, options.max_pixels)
-        if jpeg := _colour_jpeg(dataset):
-            return decode_photo(jpeg, size, options)
-        return pixels.as_rgb(pixels.shrink(_eight_bit(dataset, options), size))
-    except (FoldwiseError, MemoryError):
-        raise
-    except Exception as error:  # pydicom and its plug-ins raise nearly anything on a damaged file.
-        raise UnreadableImage(_explain(error)) from error
+        jpeg = _colour_jpeg(dataset)
+        return PhotoReader().read(jpeg, size, options) if jpeg else _eight_bit(dataset, options)
+
+    def explain(self, error: Exception, data: bytes) -> str:
+        text = " ".join(str(error).split())
+        if "missing dependencies" in text:
+            return "its DICOM compression needs a decoder: run `pip install '.[dicom]'` in the checkout"
+        if "less than expected" in text:
+            return "the file is truncated"
+        return f"the DICOM file is corrupt or unsupported ({text[:160]})"
 
 
-def tag_number(tag: str) -> int:
+class TagValues(Record):
+    values: list[str]
+
+
+def dicom_tag(folder: ImageFolder, tag: str, cache: Path) -> np.ndarray:
+    """Text for each of the folder's ids, which is empty where the file or its tag is missing."""
+    number = _tag_number(tag)
+    source = Source(folder, cache)
+    if len(folder.ids) and (source.sizes < 0).all():
+        raise source.nothing_found(f"The DICOM tag {tag} needs the images")
+    path = cache / f"tag-{key_of(number, source.stamps)}.json"
+    record = TagValues.find(path) or TagValues(values=_read_all(source, number, tag))
+    if record.values and not any(record.values):
+        raise InputError(
+            f"No image in {source.place}/ has a value for the DICOM tag {tag}.",
+            "Check that they are DICOM files, and name a tag that they hold.",
+        )
+    if not path.exists():
+        record.save(path)
+    return np.array(record.values, dtype=object)
+
+
+def _read_all(source: Source, number: int, tag: str) -> list[str]:
+    rows = range(len(source.sizes))
+    values = []
+    with (
+        DecodePool(remote=source.is_remote) as workers,
+        console.progress(f"Reading {tag}", len(rows)) as advance,
+    ):
+
+        def read_some(start: int) -> list[str]:
+            headers = [_header(source, row) for row in rows[start : start + _ROWS_A_JOB]]
+            return workers.isolate(_read_tags, headers, number)
+
+        for value in chain.from_iterable(workers.map(read_some, rows[::_ROWS_A_JOB])):
+            values.append(value)
+            advance(1)
+    return values
+
+
+def _header(source: Source, row: int) -> bytes:
+    """The start of the file if that reaches its pixels, or else all of it."""
+    try:
+        start = source.fetch(row, _HEADER_BYTES)
+        is_enough = len(start) < _HEADER_BYTES or any(tag in start for tag in _PIXEL_DATA_TAGS)
+        return start if is_enough else source.fetch(row)
+    except UnreadableImage:
+        return b""
+
+
+def _read_tags(headers: list[bytes], number: int) -> list[str]:
+    return [_read_tag(header, number) for header in headers]
+
+
+def _tag_number(tag: str) -> int:
     """Of a keyword such as PatientID, or of a number written as (0010,0020)."""
     pydicom = _pydicom()
     keywords = {name.lower(): number for name, number in pydicom.datadict.keyword_dict.items() if name}
@@ -48,12 +115,7 @@ def tag_number(tag: str) -> int:
         raise InputError(f'There is no DICOM tag called "{tag}".', remedy) from None
 
 
-def holds_header(start: bytes) -> bool:
-    """Whether the start of a file reaches its pixels."""
-    return any(tag in start for tag in _PIXEL_DATA_TAGS)
-
-
-def read_tag(data: bytes, number: int) -> str:
+def _read_tag(data: bytes, number: int) -> str:
     """The tag's value as text, which is empty if the file lacks the tag or cannot be read."""
     try:
         value = _read(data, stop_before_pixels=True, specific_tags=[number])[number].value
@@ -161,12 +223,3 @@ def _number(dataset: "Dataset", name: str, group: str) -> float | None:
     if name not in dataset or dataset[name].is_empty:
         return None
     return float(dataset[name][0] if dataset[name].VM > 1 else dataset[name].value)
-
-
-def _explain(error: Exception) -> str:
-    text = " ".join(str(error).split())
-    if "missing dependencies" in text:
-        return "its DICOM compression needs a decoder: run `pip install '.[dicom]'` in the checkout"
-    if "less than expected" in text:
-        return "the file is truncated"
-    return f"the DICOM file is corrupt or unsupported ({text[:160]})"

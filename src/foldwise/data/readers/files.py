@@ -1,20 +1,21 @@
 """A competition's image files, by row."""
 
+import csv
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 
 from foldwise.config.images import ImageOptions
+from foldwise.core.files import atomic
 from foldwise.core.records import key_of
-from foldwise.data.image_ref import ImageFolder
-from foldwise.data.readers.decode import decode
-from foldwise.data.readers.dicom import is_dicom
-from foldwise.data.readers.errors import UnreadableImage
-from foldwise.data.readers.source import Source
+from foldwise.data.readers.reader import UnreadableImage, reader_for
+from foldwise.data.readers.source import ImageFolder, Source
 from foldwise.data.readers.workers import DecodePool
+
+_PROBLEMS_SHOWN = 25
 
 
 class ImageFiles:
@@ -34,17 +35,18 @@ class ImageFiles:
         return self._starts[-1]
 
     def read(self, row: int, size: int, workers: DecodePool | None = None) -> np.ndarray:
-        """uint8 RGB, with the shorter side shrunk to at most `size`. Raises UnreadableImage."""
+        """The row's pixels, as `Reader.read` gives them. Raises UnreadableImage."""
         return self.load(row, size, workers)[1]
 
     def load(self, row: int, size: int, workers: DecodePool | None = None) -> tuple[bytes, np.ndarray]:
         """The file's bytes, and what `read` returns."""
         source, position = self.locate(row)
         data = source.fetch(position)
+        reader = reader_for(data)
         try:
-            if workers and is_dicom(data):
-                return data, workers.apart(decode, data, size, self.options)
-            return data, decode(data, size, self.options)
+            if workers and reader.isolated:
+                return data, workers.isolate(reader.read, data, size, self.options)
+            return data, reader.read(data, size, self.options)
         except UnreadableImage as error:
             raise UnreadableImage(f"{source.show(position)}: {error.problem}") from error
 
@@ -54,8 +56,27 @@ class ImageFiles:
         return self.sources[number], int(row) - self._starts[number]
 
     def workers(self) -> DecodePool:
-        return DecodePool(remote=any("://" in source.place for source in self.sources))
+        return DecodePool(remote=any(source.is_remote for source in self.sources))
 
     def version(self, rows: range) -> str:
         """A key that changes when any of these rows would read differently, on this machine."""
         return key_of(self._stamps[rows.start : rows.stop], self.options)
+
+    def list_problems(self, problems: Mapping[int, str], path: Path) -> str:
+        """A line for each of the first few rows. All of them are written to `path`, as CSV."""
+        entries = []
+        for row, problem in sorted(problems.items()):
+            source, place = self.locate(row)
+            entries.append(
+                (source.folder.table, source.folder.lines[place], source.folder.ids[place], problem)
+            )
+        # A name that is not UTF-8 must not be what stops the report.
+        with (
+            atomic(path) as temporary,
+            temporary.open("w", encoding="utf-8", errors="replace", newline="") as file,
+        ):
+            csv.writer(file).writerows([("table", "row", "id", "problem"), *entries])
+        lines = [f"  {table}, row {line}: {problem}" for table, line, _, problem in entries[:_PROBLEMS_SHOWN]]
+        if len(entries) > _PROBLEMS_SHOWN:
+            lines.append(f"  and {len(entries) - _PROBLEMS_SHOWN:,} more. All are listed in {path}")
+        return "\n".join(lines)

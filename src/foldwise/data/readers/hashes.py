@@ -9,8 +9,8 @@ import numpy as np
 from foldwise.core import console
 from foldwise.core.files import atomic
 from foldwise.core.records import key_of
-from foldwise.data.readers.errors import UnreadableImage
 from foldwise.data.readers.files import ImageFiles
+from foldwise.data.readers.reader import UnreadableImage
 
 HASH = np.dtype([("exact", "<u8"), ("coarse", "<u8"), ("fine", "<u8", 4)])
 """A digest of the pixels, the usual 64-bit perceptual hash, and 256 more bits from finer detail.

@@ -3,18 +3,25 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache
 
 from foldwise.core.errors import some
+from foldwise.data.readers.reader import readers
 
-_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-    *(".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".dcm", ".dicom"),
-}
 _RECORD_SUFFIXES = tuple(f".tfrec{rest}{zipped}" for rest in ("", "ord", "ords") for zipped in ("", ".gz"))
 
 
+@cache
+def _suffixes() -> set[str]:
+    return {suffix for reader in readers() for suffix in reader.suffixes}
+
+
 def is_image(name: str) -> bool:
-    return posixpath.splitext(name)[1].lower() in _SUFFIXES
+    return posixpath.splitext(name)[1].lower() in _suffixes()
+
+
+def is_slow_to_read(name: str) -> bool:
+    return any(reader.isolated and name.lower().endswith(reader.suffixes) for reader in readers())
 
 
 def is_tfrecord(name: str) -> bool:

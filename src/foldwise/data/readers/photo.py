@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from foldwise.config.images import ImageOptions
 from foldwise.data.readers import pixels
-from foldwise.data.readers.errors import UnreadableImage, check_pixels
+from foldwise.data.readers.reader import Reader, UnreadableImage, check_pixels
 
 # Pillow has only a process-wide limit, which would refuse what task.images.max_pixels allows.
 Image.MAX_IMAGE_PIXELS = None
@@ -35,8 +35,17 @@ _UPRIGHT = {
 }
 
 
-def decode_photo(data: bytes, size: int, options: ImageOptions) -> np.ndarray:
-    try:
+class PhotoReader(Reader):
+    suffixes = (
+        *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+        *(".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
+    )
+    asked_last = True
+
+    def recognises(self, data: bytes) -> bool:
+        return True  # Only opening the file tells, and `explain` says what else it is.
+
+    def decode(self, data: bytes, size: int, options: ImageOptions) -> np.ndarray:
         with Image.open(io.BytesIO(data)) as image:
             if image.format == "EPS":  # Pillow would run it, in Ghostscript.
                 raise UnidentifiedImageError
@@ -44,15 +53,17 @@ def decode_photo(data: bytes, size: int, options: ImageOptions) -> np.ndarray:
             if image.format in _JPEG:
                 _check_markers(data)
             return _upright(_shrunk(image, size, options.windows), _orientation(image))
-    except UnreadableImage:
-        raise
-    except UnidentifiedImageError as error:
-        raise UnreadableImage(_what_it_is(data)) from error
-    except MemoryError:
-        raise
-    except Exception as error:  # A damaged file can make a decoder raise nearly anything.
-        cause = "the file is truncated" if "truncated" in str(error).lower() else f"it is corrupt ({error})"
-        raise UnreadableImage(cause) from error
+
+    def explain(self, error: Exception, data: bytes) -> str:
+        if not isinstance(error, UnidentifiedImageError):
+            return super().explain(error, data)
+        if data.startswith(b"version https://git-lfs"):
+            return "it is a Git LFS pointer, not the image"
+        if data[:64].lstrip().lower().startswith((b"<!doctype html", b"<html")):
+            return "it is a web page, not an image"
+        if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+            return "it is HEIC, which cannot be read; convert it to JPEG"
+        return "it is corrupt, or not an image"
 
 
 def is_plain_jpeg(data: bytes, shape: tuple[int, ...]) -> bool:
@@ -80,11 +91,11 @@ def _check_markers(data: bytes) -> None:
 
 def _shrunk(image: Image.Image, size: int, windows: Sequence[pixels.Window]) -> np.ndarray:
     if image.format not in _JPEG:
-        return pixels.as_rgb(pixels.shrink(_eight_bit(image, windows), size))
+        return pixels.shrink(_eight_bit(image, windows), size)
     height, width = pixels.shrunk_shape(image.height, image.width, size)
     # JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work.
     image.draft(None, (math.ceil(width * _NEAR_ENOUGH), math.ceil(height * _NEAR_ENOUGH)))
-    return pixels.as_rgb(pixels.resize(_eight_bit(image, windows), (height, width)))
+    return pixels.resize(_eight_bit(image, windows), (height, width))
 
 
 def _eight_bit(image: Image.Image, windows: Sequence[pixels.Window]) -> np.ndarray:
@@ -115,14 +126,4 @@ def _upright(image: np.ndarray, orientation: object) -> np.ndarray:
         return image
     turns, mirror = _UPRIGHT[orientation]
     turned = np.rot90(image, turns)
-    return np.ascontiguousarray(turned[:, ::-1] if mirror else turned)
-
-
-def _what_it_is(data: bytes) -> str:
-    if data.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer, not the image"
-    if data[:64].lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        return "it is a web page, not an image"
-    if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
-        return "it is HEIC, which cannot be read; convert it to JPEG"
-    return "it is corrupt, or not an image"
+    return turned[:, ::-1] if mirror else turned

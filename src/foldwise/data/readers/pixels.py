@@ -32,7 +32,10 @@ def resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
 
 
 def as_rgb(image: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(image, cv2.COLOR_GRAY2RGB) if image.ndim == 2 else np.ascontiguousarray(image)
+    """Raises ValueError for an array that is neither 8-bit grey nor 8-bit RGB."""
+    if image.dtype != np.uint8 or image.shape[2:] not in ((), (1,), (3,)):
+        raise ValueError(f"its pixels are {image.dtype} {image.shape}, and not 8-bit grey or RGB")
+    return np.ascontiguousarray(image) if image.shape[2:] == (3,) else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
 
 
 def windowed(values: np.ndarray, windows: Sequence[Window]) -> np.ndarray:

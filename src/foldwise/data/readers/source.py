@@ -2,17 +2,35 @@
 
 import hashlib
 import posixpath
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from foldwise.core import console
+from foldwise.core.errors import InputError
 from foldwise.core.records import key_of
-from foldwise.data.image_ref import ImageFolder
-from foldwise.data.readers.errors import UnreadableImage
 from foldwise.data.readers.matching import is_image, is_tfrecord, match
+from foldwise.data.readers.reader import UnreadableImage
 from foldwise.data.readers.tfrecord import RecordFile, RecordIndex, Span
 from foldwise.data.storage import FileInfo, Root, UnreadableFile
+
+
+@dataclass(frozen=True)
+class ImageFolder:
+    """Where the images of some rows are."""
+
+    root: str
+    """A folder, a zip file or an fsspec URL."""
+    path: str
+    """Under `root`: a folder of images (at any depth) or of TFRecords."""
+    ids: np.ndarray
+    """The images wanted from it, with or without their extension."""
+    table: str
+    """The table that asks for them, and `lines` each id's row in it, for messages."""
+    lines: np.ndarray
+    config_key: str
+    """The key that names `path`, such as task.train_images."""
 
 
 class Source:
@@ -22,10 +40,10 @@ class Source:
         self.folder = folder
         self.root = Root(folder.root)
         self.place = self.root.show(folder.path)
+        self.is_remote = self.root.is_remote(folder.path)
         self._records: dict[str, tuple[RecordFile, Span]] = {}
         listing = self._list(cache) if len(folder.ids) else {}
-        self.example = next((name for name in listing if is_image(name)), next(iter(listing), None))
-        """Some image's name, to show beside ids that match none."""
+        self._example = next((name for name in listing if is_image(name)), next(iter(listing), None))
         self._names, self._ambiguous = match(folder.ids.tolist(), listing, folder.path)
         self.sizes = np.array([listing[name].size if name else -1 for name in self._names], dtype=np.int64)
         """In bytes; -1 where there is no image."""
@@ -50,13 +68,29 @@ class Source:
             return f'"{name}" in {self.root.show(self._records[name][0].path)}'
         return f"{self.place}/{name}"
 
+    def nothing_found(self, need: str = "") -> InputError:
+        """For a folder that has none of its images, which is a mistake in the config and not in the files."""
+        folder = self.folder
+        remedy = f"Check {folder.config_key}, or run `make download` again."
+        if 0 in self._ambiguous:
+            problem = f"{folder.table}, row {folder.lines[0]}: {self.why_missing(0)}"
+            remedy = f"Point {folder.config_key} at a folder with one file for each id."
+        elif self._example:
+            problem = (
+                f"{folder.table}, row {folder.lines[0]}: {self.why_missing(0)}, nor for any other of its "
+                f'{len(folder.ids):,} ids. The images there have names like "{self._example}"'
+            )
+            remedy = f"Check task.id and {folder.config_key}."
+        elif self.root.exists(folder.path):
+            problem = f"{self.place}/ holds no images, and {folder.table} asks for {len(folder.ids):,}"
+        else:
+            problem = f"There is no folder {self.place}/, where {folder.table} has {len(folder.ids):,} images"
+        return InputError(f"{need}. {problem}." if need else f"{problem}.", remedy)
+
     def why_missing(self, row: int) -> str:
         if row in self._ambiguous:
             return f'id "{self.folder.ids[row]}" fits several files in {self.place}/: {self._ambiguous[row]}'
         return f'no image for id "{self.folder.ids[row]}" in {self.place}/'
-
-    def is_ambiguous(self, row: int) -> bool:
-        return row in self._ambiguous
 
     def _list(self, cache: Path | None) -> dict[str, FileInfo]:
         path = self.folder.path

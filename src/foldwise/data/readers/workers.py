@@ -1,7 +1,7 @@
 """Decoding on every CPU.
 
 Threads do it: Pillow and OpenCV release the GIL, and threads need no main guard and cannot be left behind.
-pydicom holds the GIL, and its codecs can abort on a damaged file, so DICOM goes on to helper processes.
+The files of a Reader that is `isolated` go on to separate processes.
 """
 
 import os
@@ -17,13 +17,13 @@ from typing import IO, Any, Self, TypeVar, cast
 
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.host import memory_bytes, usable_cpus
-from foldwise.data.readers.errors import UnreadableImage
+from foldwise.data.readers.reader import UnreadableImage
 
 T = TypeVar("T")
 
 _REMOTE_THREADS = 16
 _BYTES_A_THREAD = 500_000_000
-_SERVE = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import worker_main; worker_main()"
 
 
 class DecodePool:
@@ -31,8 +31,8 @@ class DecodePool:
         cpus = max(1, min(usable_cpus(), memory_bytes() // _BYTES_A_THREAD))
         self.count = max(cpus, _REMOTE_THREADS) if remote else cpus
         self._pool = ThreadPoolExecutor(self.count, "foldwise-decode")
-        self._helper_slots = threading.Semaphore(cpus)
-        self._idle: list[_Helper] = []
+        self._process_slots = threading.Semaphore(cpus)
+        self._idle: list[_DecodeProcess] = []
 
     def __enter__(self) -> Self:
         return self
@@ -52,24 +52,24 @@ class DecodePool:
         while pending:
             yield pending.popleft().result()
 
-    def apart(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Call `function` in a helper process."""
-        with self._helper_slots:
+    def isolate(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Call `function` in a separate process."""
+        with self._process_slots:
             try:
-                helper = self._idle.pop()
+                process = self._idle.pop()
             except IndexError:
-                helper = _Helper()
-            result = helper.call(function, arguments)
-            self._idle.append(helper)
+                process = _DecodeProcess()
+            result = process.call(function, arguments)
+            self._idle.append(process)
         if isinstance(result, BaseException):
             raise result
         return result
 
 
-class _Helper:
+class _DecodeProcess:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _SERVE, *map(str, sys.path)],
+            [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ
@@ -80,7 +80,7 @@ class _Helper:
         self._replies = cast(IO[bytes], self._process.stdout)
         if not self._replies.read(1):
             self.stop()
-            raise FoldwiseError("A process for decoding DICOM did not start.", "Its own error is above.")
+            raise FoldwiseError("A process for decoding images did not start.", "Its own error is above.")
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         try:
@@ -97,10 +97,10 @@ class _Helper:
         self._process.wait()
 
 
-def serve() -> None:
-    """A helper's life, which ends with its pipe: when the parent closes it, or dies."""
+def worker_main() -> None:
+    """Answer calls until the parent closes the pipe, or dies."""
     replies = os.fdopen(os.dup(1), "wb")
-    for noisy in (1, 2):  # Codecs and pydicom remark on every oddity of every file.
+    for noisy in (1, 2):  # Codecs remark on every oddity of every file.
         os.dup2(os.open(os.devnull, os.O_WRONLY), noisy)
     replies.write(b"1")
     replies.flush()

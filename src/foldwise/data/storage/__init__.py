@@ -1,6 +1,6 @@
-"""One reader over a folder, a zip file or an fsspec URL."""
+"""Files in a folder, in a zip file or behind an fsspec URL, all reached in one way."""
 
+from foldwise.data.storage.filesystem import FileInfo, UnreadableFile
 from foldwise.data.storage.root import Root, close_archives
-from foldwise.data.storage.store import FileInfo, UnreadableFile
 
 __all__ = ["FileInfo", "Root", "UnreadableFile", "close_archives"]

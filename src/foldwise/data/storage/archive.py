@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Literal
 
 from foldwise.core.errors import InputError
-from foldwise.data.storage.store import FileInfo, UnreadableFile, is_hidden
+from foldwise.data.storage.filesystem import FileInfo, UnreadableFile, is_hidden
 
 
 class Archive:

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 import fsspec
 
 from foldwise.core.errors import InputError
-from foldwise.data.storage.store import FileInfo, is_hidden
+from foldwise.data.storage.filesystem import FileInfo, is_hidden
 
 REQUESTS_AT_ONCE = 16
 _BLOCK_BYTES = 1 << 20

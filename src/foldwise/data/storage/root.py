@@ -16,8 +16,7 @@ from pathlib import Path
 
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.data.storage.archive import Archive
-from foldwise.data.storage.disk import Disk
-from foldwise.data.storage.store import FileInfo, Store, UnreadableFile, is_hidden
+from foldwise.data.storage.filesystem import Disk, FileInfo, FileSystem, UnreadableFile, is_hidden
 
 _ZIP = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
 _opening = threading.Lock()
@@ -28,7 +27,7 @@ class Root:
 
     def __init__(self, root: str) -> None:
         self.root = _tidy(str(root))
-        self._stores: dict[str, Store] = {}
+        self._systems: dict[str, FileSystem] = {}
 
     def __reduce__(self) -> tuple[type[Root], tuple[str]]:
         return Root, (self.root,)
@@ -42,52 +41,52 @@ class Root:
         return "://" in self.show(path)
 
     def exists(self, path: str = "") -> bool:
-        with self._at(path) as (store, inner):
-            return store.kind(inner) is not None
+        with self._at(path) as (system, inner):
+            return system.kind(inner) is not None
 
     def is_dir(self, path: str = "") -> bool:
-        with self._at(path) as (store, inner):
-            return store.kind(inner) == "folder"
+        with self._at(path) as (system, inner):
+            return system.kind(inner) == "folder"
 
     def list(self, path: str = "") -> builtins.list[str]:
         """The names in a folder, sorted, without hidden ones. Empty if there is no such folder."""
-        with self._at(path) as (store, inner):
-            names = store.names(inner) if store.kind(inner) == "folder" else []
+        with self._at(path) as (system, inner):
+            names = system.names(inner) if system.kind(inner) == "folder" else []
         return sorted(name for name in names if name and not is_hidden(name))
 
     def walk(self, path: str = "") -> dict[str, FileInfo]:
         """The files under a folder at any depth, sorted, by their path from it."""
-        with self._at(path) as (store, inner):
-            return dict(sorted(store.walk(inner))) if store.kind(inner) == "folder" else {}
+        with self._at(path) as (system, inner):
+            return dict(sorted(system.walk(inner))) if system.kind(inner) == "folder" else {}
 
     def files(self, path: str = "") -> dict[str, int]:
         """`walk`, with sizes only."""
         return {name: info.size for name, info in self.walk(path).items()}
 
     def info(self, path: str) -> FileInfo:
-        with self._at(path) as (store, inner):
-            return store.info(inner)
+        with self._at(path) as (system, inner):
+            return system.info(inner)
 
     def read(self, path: str, limit: int = -1) -> bytes:
         """A file's content, or its first `limit` bytes."""
-        with self._at(path, enter=False) as (store, inner):
-            if hasattr(store, "read"):
-                return store.read(inner, limit)
-            with store.open(inner) as file:
+        with self._at(path, enter=False) as (system, inner):
+            if hasattr(system, "read"):
+                return system.read(inner, limit)
+            with system.open(inner) as file:
                 return file.read(limit)
 
     def chunks(self, path: str, size: int = 1 << 22) -> Iterator[bytes]:
         """The content of a file that may be too large for memory."""
-        with self._at(path) as (store, inner), store.open(inner) as file:
+        with self._at(path) as (system, inner), system.open(inner) as file:
             yield from iter(lambda: file.read(size), b"")
 
     def on_disk(self, path: str) -> Path | None:
         """The file itself, unless it is remote or in a zip."""
-        with self._at(path) as (store, inner):
-            return Path(inner) if isinstance(store, Disk) else None
+        with self._at(path) as (system, inner):
+            return Path(inner) if isinstance(system, Disk) else None
 
     @contextmanager
-    def _at(self, path: str, *, enter: bool = True) -> Iterator[tuple[Store, str]]:
+    def _at(self, path: str, *, enter: bool = True) -> Iterator[tuple[FileSystem, str]]:
         location = self.show(path)
         try:
             yield self._resolve(location, enter)
@@ -107,25 +106,25 @@ class Root:
                 raise UnreadableFile(error.filename or location, str(error.strerror).lower()) from error
             raise
 
-    def _resolve(self, location: str, enter: bool) -> tuple[Store, str]:
+    def _resolve(self, location: str, enter: bool) -> tuple[FileSystem, str]:
         outer = self._outer(location)
         for match in _ZIP.finditer(location):
             archive, inner = location[: match.end()], location[match.end() + 1 :]
             if not (inner or enter):
                 break
             with _opening:  # Or each of many threads would read a directory of a million entries.
-                if archive not in self._stores and outer.kind(_unchained(archive)) == "file":
+                if archive not in self._systems and outer.kind(_unchained(archive)) == "file":
                     version = outer.info(_unchained(archive))
-                    self._stores[archive] = _archive(archive, version, os.getpid())
-            if archive in self._stores:
-                return self._stores[archive], inner
+                    self._systems[archive] = _archive(archive, version, os.getpid())
+            if archive in self._systems:
+                return self._systems[archive], inner
         return outer, _unchained(location)
 
-    def _outer(self, location: str) -> Store:
+    def _outer(self, location: str) -> FileSystem:
         site = "/".join(location.split("/")[:3]) + "/" if "://" in location else ""
-        if site not in self._stores:
-            self._stores[site] = _connect(location)
-        return self._stores[site]
+        if site not in self._systems:
+            self._systems[site] = _connect(location)
+        return self._systems[site]
 
 
 def close_archives() -> None:
@@ -136,11 +135,11 @@ def close_archives() -> None:
 @lru_cache(maxsize=4)
 def _archive(location: str, version: FileInfo, process: int) -> Archive:
     """Cached by `version`, so that a replaced file is read anew, and by `process`: forks share offsets."""
-    store = _connect(location)
-    return Archive(getattr(store, "open_seekable", store.open)(_unchained(location)), location)
+    system = _connect(location)
+    return Archive(getattr(system, "open_seekable", system.open)(_unchained(location)), location)
 
 
-def _connect(location: str) -> Store:
+def _connect(location: str) -> FileSystem:
     if "://" not in location:
         return Disk()
     from foldwise.data.storage.remote import connect

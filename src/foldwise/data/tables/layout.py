@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.core.errors import InputError, some
-from foldwise.data.readers import is_image, is_tfrecord
+from foldwise.data.readers import is_image, is_slow_to_read, is_tfrecord
 from foldwise.data.storage import Root
 from foldwise.data.tables.table import Table, stems
 
@@ -54,7 +54,7 @@ class Layout:
                 (path for path, names in self._folders.items() if _has_records(path, names, part)), None
             )
         # Where a picture comes as both, the JPEG is quicker to read than the DICOM.
-        ranks = {path: (count, _is_for(part, path), not self._is_dicom(path)) for path, count in held.items()}
+        ranks = {path: (count, _is_for(part, path), not self._is_slow(path)) for path, count in held.items()}
         best = max(ranks.values())
         found = sorted(path for path, rank in ranks.items() if rank == best)
         found = [path for path in found if not any(_is_inside(inner, path) for inner in found)]
@@ -154,8 +154,8 @@ class Layout:
             if folder == top or _is_inside(folder, top):
                 yield from filter(is_image, names)
 
-    def _is_dicom(self, folder: str) -> bool:
-        kinds = Counter(name.lower().endswith((".dcm", ".dicom")) for name in self._images_under(folder))
+    def _is_slow(self, folder: str) -> bool:
+        kinds = Counter(map(is_slow_to_read, self._images_under(folder)))
         return kinds[True] >= kinds[False]
 
 

@@ -11,7 +11,7 @@ from foldwise.artifacts.task import Task
 from foldwise.core.errors import InputError
 from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
-from foldwise.data.image_ref import ImageFolder
+from foldwise.data.readers import ImageFolder
 from foldwise.data.tables.table import MISSING, Table, each_distinct, plain
 
 DICOM_GROUP = "dicom:"
@@ -83,7 +83,7 @@ def _refuse_conflicts(table: Table, id_column: str, rows: np.ndarray, what: str)
 def groups_of(part: Part, group: str, cache: Path) -> np.ndarray:
     if not group.startswith(DICOM_GROUP):
         return part.groups
-    from foldwise.data.readers import dicom_tag
+    from foldwise.data.readers.dicom import dicom_tag
 
     try:
         return np.asarray(dicom_tag(part.folder, group.removeprefix(DICOM_GROUP), cache), object)

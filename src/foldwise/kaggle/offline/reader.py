@@ -10,8 +10,7 @@ from foldwise.config.images import ImageOptions
 from foldwise.core.host import usable_cpus
 from foldwise.data.augment import render_crop
 from foldwise.data.batch import Crop
-from foldwise.data.image_ref import ImageFolder
-from foldwise.data.readers import ImageFiles, UnreadableImage, shrink
+from foldwise.data.readers import ImageFiles, ImageFolder, UnreadableImage, shrink
 
 _GREY = 128
 
