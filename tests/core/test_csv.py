@@ -44,6 +44,11 @@ def test_the_index_is_the_line_in_the_file():
     assert list(read_table(b'Title\n\nid,note\na,x\n\nb,"two\nlines"\nc,z\n').index) == [4, 6, 8]
 
 
+def test_a_row_that_only_starts_like_the_header_or_a_blank_row_is_kept():
+    frame = read_table(b"id,label\nid,1\n,2\nid,label\n,\n")
+    assert frame.to_dict("list") == {"id": ["id", ""], "label": ["1", "2"]}
+
+
 def test_an_unnamed_column_of_ids_is_kept():
     for first in ("a.jpg", "1000015157"):
         assert read_table(f",p\n{first},0.5\n".encode(), expect=["id"]).iloc[0].tolist() == [first, "0.5"]

@@ -1,18 +1,26 @@
 """Tables as people save them, read as text so that an id like 00123 stays what it is."""
 
+import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from foldwise.core.csv_layout import Row, find_layout, spelling
 from foldwise.core.errors import InputError, suggest
 
-_HEAD_CHARACTERS = 1 << 20
+_Row = tuple[int, list[str]]
+"""The line on which it ends, and its cells."""
+
+_SEPARATORS = "\t;|,"  # The comma comes last and so loses ties: it may be a decimal mark.
+_HEAD_CHARACTERS, _HEAD_ROWS = 1 << 20, 60
 _INDEX_COLUMN = re.compile(r"(unnamed: ?\d+(\.\d+)?)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _RESAVE = 'Save it as "CSV UTF-8".'
@@ -28,14 +36,21 @@ def read_table(
     """
     name = name or (str(source) if isinstance(source, Path) else "the table")
     text = _text(source, name)
-    if (layout := find_layout(text[:_HEAD_CHARACTERS], expect)) is None:
+    wanted = set(map(spelling, expect))
+    separator, rows = _separated(text[:_HEAD_CHARACTERS], wanted)
+    if not rows:
         raise InputError(f"{name} is empty.", "It needs a header and a row for each image.")
-    separator, header = layout
-    frame = _named(_cells(text, name, separator, header), header, name, expect)
+    line, header = rows[_header_at([cells for _, cells in rows], wanted)]
+    frame = _named(_cells(text, name, separator, line, header), header, name, expect)
     if respell:
         found = {find_column(frame.columns, wanted): wanted for wanted in reversed(expect)}
         frame.columns = [c if c in expect else found.get(c, c) for c in frame.columns]
     return frame
+
+
+def spelling(name: str) -> str:
+    """What is left of a name without its letter case, its stray spaces and the form of its accents."""
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def find_column(columns: Iterable[str], wanted: str) -> str | None:
@@ -57,14 +72,9 @@ def numbers(frame: pd.DataFrame, column: str, name: str) -> np.ndarray:
         raise cell_error(frame, column, name, ~finite, "is not a number", "Correct it, or remove the row.")
     commas = [text for text in texts if "," in text]
     if commas and (all(map(_THOUSANDS.fullmatch, commas)) or any("." in text for text in texts)):
-        raise cell_error(
-            frame,
-            column,
-            name,
-            frame[column].isin(commas).to_numpy(),
-            "has a comma that may mark decimals or thousands",
-            "Write the column's numbers with a decimal point and no thousands separator.",
-        )
+        cause = "has a comma that may mark decimals or thousands"
+        remedy = "Write the column's numbers with a decimal point and no thousands separator."
+        raise cell_error(frame, column, name, frame[column].isin(commas).to_numpy(), cause, remedy)
     return values
 
 
@@ -109,11 +119,49 @@ def _text(source: Path | bytes, name: str) -> str:
     return re.sub(r"\r+\n?", "\n", text).rstrip("\x1a") if "\r" in text else text
 
 
-def _cells(text: str, name: str, separator: str, header: Row) -> pd.DataFrame:
+def _separated(head: str, wanted: set[str]) -> tuple[str, list[_Row]]:
+    """The separator that frees most expected names, then cuts most rows alike, and the rows that it gives.
+
+    csv.Sniffer would be misled by a title above the header, and by decimal commas.
+    """
+    readings = {separator: list(islice(_rows(head, separator), _HEAD_ROWS)) for separator in _SEPARATORS}
+    fits = {
+        separator: (max(_matches(cells, wanted) for cells in cut), max(Counter(map(len, cut)).values()))
+        for separator, rows in readings.items()
+        if (cut := [cells for _, cells in rows if len(cells) > 1])
+    }
+    best = max(fits, key=fits.__getitem__, default=",")
+    return best, readings[best]
+
+
+def _rows(head: str, separator: str) -> Iterator[_Row]:
+    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
+    with suppress(csv.Error):  # An unclosed quote, which the full reading will name.
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield reader.line_num, stripped
+
+
+def _matches(cells: list[str], wanted: set[str]) -> int:
+    return len(wanted.intersection(map(spelling, cells)))
+
+
+def _header_at(rows: list[list[str]], wanted: set[str]) -> int:
+    """The first row with the most expected names, or else the first that fills the columns in use."""
+    filled = [{at for at, cell in enumerate(row) if cell} for row in rows]
+    counts = Counter(at for cells in filled for at in cells)
+    # pandas leaves the name of its index column empty.
+    used = {at for at, count in counts.items() if at > 0 and count > len(rows) / 2}
+    full = next((number for number, cells in enumerate(filled) if used <= cells), 0)
+    named = max(range(len(rows)), key=lambda n: (_matches(rows[n], wanted), n == full))
+    # Below the first full row, a lone match is more likely a label that happens to be called "label".
+    return named if named < full or len(filled[named]) > 1 or not used else full
+
+
+def _cells(text: str, name: str, separator: str, header_line: int, header: list[str]) -> pd.DataFrame:
     """The rows under the header, in numbered columns. One column more catches a separator that ends a row."""
-    width = len(header.cells) + 1
     # pandas takes the width from the first row, so a blank one stands in for the header.
-    body = separator * (width - 1) + "\n" + "".join(text.split("\n", header.last_line)[header.last_line :])
+    body = separator * len(header) + "\n" + "".join(text.split("\n", header_line)[header_line:])
     try:
         frame = pd.read_csv(
             io.BytesIO(body.encode()),
@@ -126,34 +174,25 @@ def _cells(text: str, name: str, separator: str, header: Row) -> pd.DataFrame:
         )
     except pd.errors.ParserError as error:
         found = re.search(r"(line|row) (\d+)", str(error))
-        line = header.last_line + (int(found[2]) - (found[1] == "line") if found else 0)
+        line = header_line + (int(found[2]) - (found[1] == "line") if found else 0)
         if "EOF inside string" in str(error):
-            raise InputError(
-                f"{name}, row {line}: a quote is never closed.", "Close or remove it."
-            ) from error
+            raise InputError(f"{name}, row {line}: a quote is never closed.", "Close or remove it.") from None
         raise _too_wide(name, line) from error
-    lines = header.last_line + np.arange(len(frame))
+    lines = header_line + np.arange(len(frame))
     if body.count("\n") > len(frame):  # Some quoted cells span several lines.
         lines[1:] += np.cumsum(sum(frame[at].str.count("\n").to_numpy() for at in frame))[:-1]
-    cells = [frame.pop(at).to_numpy() for at in range(width)]
+    cells = frame.to_numpy()
     if not body.isascii() or any(space in body for space in ' \t"'):
-        cells = [np.array([cell.strip() for cell in column], object) for column in cells]
-    # Files that were joined end to end repeat their header.
-    skipped = np.union1d(_rows_like(cells, [""] * width), _rows_like(cells, header.cells))
-    kept = {at: np.delete(column, skipped) for at, column in enumerate(cells)}
-    return pd.DataFrame(kept, np.delete(lines, skipped), dtype=object, copy=False)
+        cells = np.frompyfunc(str.strip, 1, 1)(cells)
+    # Blank rows go, and so does the header where files that were joined end to end repeat it.
+    skipped = np.isin(cells[:, 0], np.array(["", header[0]], object))
+    skipped[skipped] = (cells[skipped] == "").all(axis=1) | (cells[skipped, :-1] == header).all(axis=1)
+    return pd.DataFrame(cells[~skipped], lines[~skipped], dtype=object, copy=False)
 
 
-def _rows_like(cells: list[np.ndarray], row: list[str]) -> np.ndarray:
-    found = np.flatnonzero(cells[0] == row[0])
-    for column, cell in zip(cells[1:], row[1:], strict=False):
-        found = found[column[found] == cell]
-    return found
-
-
-def _named(frame: pd.DataFrame, header: Row, name: str, expect: Sequence[str]) -> pd.DataFrame:
+def _named(frame: pd.DataFrame, header: list[str], name: str, expect: Sequence[str]) -> pd.DataFrame:
     """Give the columns their names, and drop the empty ones and pandas' index."""
-    names = [" ".join(cell.replace("\ufeff", "").split()) for cell in (*header.cells, "")]
+    names = [" ".join(cell.replace("\ufeff", "").split()) for cell in (*header, "")]
     last = max((at for at, column in enumerate(names) if column), default=0)
     has_id = any(find_column(names, wanted) for wanted in expect[:1])
     kept: dict[str, int] = {}
