@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from foldwise.config import Config
-from foldwise.config.mistakes import sections_in
+from foldwise.config.loading import sections_in
 from foldwise.config.section import Spec
 
 INTRODUCTION = """\

@@ -1,15 +1,16 @@
-"""From a file, a shipped name or a dict, with overrides, to a checked Config."""
+"""From a file, a shipped name or a dict, with overrides, to a checked Config or to the key that is wrong."""
 
+import difflib
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from pydantic import ValidationError
+import yaml
+from pydantic import BaseModel, ValidationError
 
-from foldwise.config import yaml_text
-from foldwise.config.mistakes import explain
 from foldwise.config.schema import Config
 from foldwise.core.errors import InputError, suggest
 
@@ -30,7 +31,7 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
-        raise explain(error, origin) from error
+        raise _explained(error, origin) from error
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -56,7 +57,7 @@ def _find(name: str, folder: Path) -> Path:
 def _read(path: Path, children: tuple[Path, ...]) -> Tree:
     if path.resolve() in children:
         raise InputError(f"{path} extends itself.", "Break the circle of `extends:` lines.")
-    tree = yaml_text.parse(path.read_bytes(), str(path))
+    tree = _parse_yaml(path.read_bytes(), str(path))
     if not isinstance(tree, dict):
         raise InputError(f"{path} holds no config keys.", "A config starts like `task: {root: FOLDER}`.")
     # A name is never inherited: two configs with one name would share one run.
@@ -91,7 +92,103 @@ def _parse_override(override: str) -> Tree:
     key, equals, text = override.partition("=")
     if not equals or not key.strip():
         raise InputError(f'"{override}" is not an override.', "Write key=value, such as train.epochs=3.")
-    value: Any = text if key == "name" else yaml_text.parse(text, key)
+    value: Any = text if key == "name" else _parse_yaml(text, key)
     for part in reversed(key.strip().split(".")):
         value = {part: value}
     return value
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.2's numbers (1e-3 is one; 00123, 1_2 and 12:30 are text), and no key given twice."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                problem = f'"{key.value}" is given twice'
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# Dates stay text, and so do yes, no, on and off, which may be labels. A key that wants a flag accepts them.
+_Loader.yaml_implicit_resolvers = {
+    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+}
+for _tag, _pattern in {
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9]\d*)",
+    "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+
+
+def _parse_yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(
+            f"{source}{line}: {error.problem}.",
+            "Write `key: value`, indent with spaces and not tabs, and close every bracket and quote.",
+        ) from error
+    except yaml.YAMLError as error:
+        raise InputError(f"{source} is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from error
+
+
+def _explained(error: ValidationError, origin: str) -> InputError:
+    """Pydantic's errors, reworded as the key, the cause and the remedy."""
+    keys = list(_keys(Config))
+    causes: dict[str, list[str]] = {}
+    remedy = "Correct it in the file or the override. docs/config.md lists every key."
+    for detail in error.errors():
+        key = _known_prefix(detail["loc"], keys)
+        if detail["type"] == "extra_forbidden":
+            unknown = f"{key}.{detail['loc'][-1]}".lstrip(".")
+            return InputError(f'{origin}: there is no key "{unknown}".', _nearest_key(unknown, keys))
+        cause = detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if detail["type"] == "missing":
+            cause = "is required"
+        elif detail["type"] == "string_pattern_mismatch" and key == "name":
+            cause = "names a folder, so it should start with a letter or digit and hold no slash"
+        elif detail["type"] == "model_type":
+            cause = f"should hold keys, such as {next(k for k in keys if k.startswith(f'{key}.'))}"
+        shown = "" if isinstance(detail["input"], dict) else f" (got {detail['input']!r})"
+        causes.setdefault(f"{key}{shown}", []).append(cause)
+    lines = [f"{origin}: {key}: {', or '.join(dict.fromkeys(found))}." for key, found in causes.items()]
+    return InputError("\n".join(lines), remedy)
+
+
+def _nearest_key(unknown: str, keys: list[str]) -> str:
+    section, _, leaf = unknown.rpartition(".")
+    siblings = {key.rpartition(".")[2]: key for key in keys if key.rpartition(".")[0] == section}
+    near = [siblings[name] for name in difflib.get_close_matches(leaf.lower(), siblings, n=1, cutoff=0.75)]
+    misplaced = [key for key in keys if key.rpartition(".")[2] == leaf]
+    if found := near or misplaced:
+        return "Did you mean " + " or ".join(f'"{key}"' for key in found) + "?"
+    return suggest(leaf, siblings)
+
+
+def _known_prefix(location: tuple[int | str, ...], keys: list[str]) -> str:
+    """The dotted key in a location, without list positions and the names of a union's branches."""
+    key = ""
+    for part in location:
+        if (longer := f"{key}.{part}".lstrip(".")) in keys:
+            key = longer
+    return key
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        for section in sections_in(field.annotation):
+            yield from _keys(section, f"{prefix}{name}.")
+
+
+def sections_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if arguments := get_args(annotation):
+        for argument in arguments:
+            yield from sections_in(argument)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
