@@ -11,24 +11,20 @@ from foldwise.core.files import atomic
 from foldwise.data.competition import Competition
 from foldwise.data.folds.links import components
 
+_FAULTS = {"train_and_test": "across train and test", "conflicting_labels": "with conflicting labels"}
+
 
 def report_duplicates(competition: Competition, pairs: np.ndarray, path: Path) -> dict[str, int]:
     """Say what was found, list it in `path`, and return how many sets there are of each sort."""
     rows = duplicate_sets(competition, pairs)
-    counts = {
-        "sets": rows["set"].nunique(),
-        "train_and_test": rows["set"][rows["train_and_test"]].nunique(),
-        "conflicting_labels": rows["set"][rows["conflicting_labels"]].nunique(),
-    }
+    counts = {"sets": rows["set"].nunique()}
+    counts |= {column: rows["set"][rows[column]].nunique() for column in _FAULTS}
     if rows.empty:
         return counts
     with atomic(path) as temporary:
         rows.to_csv(temporary, index=False)
     console.say(f"Sets of duplicates: {counts['sets']:,}, with {len(rows):,} images, listed in {path}.")
-    for column, what in (
-        ("train_and_test", "across train and test"),
-        ("conflicting_labels", "with conflicting labels"),
-    ):
+    for column, what in _FAULTS.items():
         if counts[column]:
             sets = (" = ".join(ids[:3]) for _, ids in rows[rows[column]].groupby("set")["id"])
             console.warn(f"Sets of duplicates {what}: {counts[column]:,} ({some(sets, 3)}).")
