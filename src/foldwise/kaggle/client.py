@@ -160,7 +160,7 @@ def _from_response(response: Any) -> FoldwiseError:
 class TimeoutAdapter(HTTPAdapter):
     def __init__(self, timeout: float) -> None:
         super().__init__()
-        self._timeout = timeout
+        self._forced: dict[str, Any] = {"timeout": timeout}
 
     def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> requests.Response:
-        return super().send(request, *args, **options | {"timeout": self._timeout})
+        return super().send(request, *args, **(options | self._forced))

@@ -45,8 +45,8 @@ def fetch_file(kaggle: Kaggle, slug: str, name: str, path: Path) -> None:
 
 def upload_csv(kaggle: Kaggle, slug: str, path: Path) -> str:
     """Put the file in Kaggle's storage and return its token. This alone uses up no submission."""
-    fields = {"file_name": path.name} | upload_fields(path)
-    request = message(api.ApiStartSubmissionUploadRequest, competition_name=slug, **fields)
+    fields = {"competition_name": slug, "file_name": path.name, **upload_fields(path)}
+    request = message(api.ApiStartSubmissionUploadRequest, **fields)
     place = kaggle.ask(kaggle.competitions.start_submission_upload, request)
     try:
         put(kaggle, place.create_url, path)

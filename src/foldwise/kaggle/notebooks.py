@@ -4,10 +4,8 @@ import json
 from importlib import resources
 from typing import Any, Literal
 
-Kind = Literal["train", "inference"]
 
-
-def render(kind: Kind, **settings: Any) -> str:
+def render(kind: Literal["train", "inference"], **settings: Any) -> str:
     notebook = json.loads((resources.files("foldwise") / "notebooks" / f"{kind}.ipynb").read_bytes())
     for cell in notebook["cells"]:
         cell["source"] = "".join(cell["source"])  # Kaggle does not take a list of lines.
