@@ -9,7 +9,7 @@ from foldwise.data.shards import ShardSet
 from foldwise.device.base import Device
 from foldwise.modeling.metadata import Metadata
 from foldwise.modeling.spec import ModelSpec
-from foldwise.targets.output import OutputTransform
+from foldwise.targets import target_for
 from foldwise.training.fold_data import FoldData
 from foldwise.training.state import TrainState
 
@@ -22,7 +22,7 @@ def state_for(config: Config, shards: ShardSet, device: Device) -> TrainState:
     labels = np.eye(5, dtype=np.float32)[rows % 5]
     spec = ModelSpec(
         task=task,
-        head=OutputTransform.for_task(task, labels),
+        head=target_for(task).output_transform(labels),
         metadata=Metadata(),
         model=config.model,
         image_size=config.train.image_size,

@@ -7,14 +7,12 @@ from scipy.stats import rankdata
 from sklearn.metrics import precision_recall_curve
 
 from foldwise.artifacts.predictions import Predictions
-from foldwise.blending.assessment import assess
-from foldwise.blending.combine import combine
+from foldwise.blending.assessment import assess, nest, nesting_folds
+from foldwise.blending.combine import combine, combiner_for
 from foldwise.blending.members import Member, Truth
-from foldwise.blending.search import nest, nesting_folds
 from foldwise.config.ensemble import EnsembleConfig
-from foldwise.metrics.bootstrap import interval, resampled_scores
-from foldwise.metrics.metric import metric_for
-from foldwise.targets.thresholds import tune
+from foldwise.metrics.metric import interval, resampled_scores
+from foldwise.targets import metric_for, target_for
 
 TASKS = [
     ("binary", "auc"),
@@ -68,7 +66,10 @@ def test_a_folds_labels_have_no_say_in_its_own_answers(kind, name):
     metric, labels, folds = metric_for(task_of(kind, name)), labels_of(kind), np.arange(300) % 3
     values = [guesses(kind, labels, seed=k) for k in (1, 2, 3)]
     changed = np.where(folds[:, None] == 0, labels[::-1], labels)
-    before, after = (nest(metric, truth, values, folds, "greedy") for truth in (labels, changed))
+    before, after = (
+        nest(combiner_for(metric.task, "greedy", [1, 1, 1]), truth, values, folds)
+        for truth in (labels, changed)
+    )
     assert np.array_equal(before.answers[folds == 0], after.answers[folds == 0])
     assert np.array_equal(before.member_answers[0][folds == 0], after.member_answers[0][folds == 0])
     assert not np.array_equal(before.values[folds != 0], after.values[folds != 0])
@@ -109,21 +110,21 @@ def test_a_tuned_threshold_is_the_best_that_there_is():
     values = guesses("binary", labels) / 10
     precision, recall, _ = precision_recall_curve(labels, values)
     best = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).max()
-    assert metric(labels, values, tune(metric, labels, values)) == pytest.approx(best)
+    assert metric(labels, values, target_for(metric.task).tune(labels, values)) == pytest.approx(best)
 
 
 def test_each_label_gets_a_threshold_on_its_own_scale():
     metric, labels = metric_for(task_of("multilabel", "f1", average="macro")), labels_of("multilabel")
     values = guesses("multilabel", labels, 12) * [1, 0.1, 0.01]
     assert metric(labels, values) < 0.4
-    assert metric(labels, values, tune(metric, labels, values)) == 1
+    assert metric(labels, values, target_for(metric.task).tune(labels, values)) == 1
 
 
 def test_grade_cuts_undo_predictions_that_shrink_to_the_mean():
     metric, labels = metric_for(task_of("regression", "kappa")), labels_of("regression")
     values = 3 + (guesses("regression", labels, 10) - 3) / 5
     assert metric(labels, values) < 0.2
-    assert metric(labels, values, tune(metric, labels, values)) == 1
+    assert metric(labels, values, target_for(metric.task).tune(labels, values)) == 1
 
 
 def test_the_rank_mean_is_the_mean_of_ranks_whatever_the_scales():

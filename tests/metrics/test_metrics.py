@@ -6,8 +6,7 @@ from made_up import guesses, labels_of, task_of
 from sklearn import metrics as sk
 
 from foldwise import InputError
-from foldwise.metrics.metric import default_metric, metric_for
-from foldwise.targets.decisions import decide
+from foldwise.targets import kinds, metric_for, target_for
 
 
 def on_labels(function, **args):
@@ -107,7 +106,7 @@ def test_log_loss_is_finite_for_a_sure_mistake_in_float32():
 @pytest.mark.parametrize("kind", [*CLASSES, "regression"])
 def test_the_default_metric_fits_its_kind(kind):
     labels = labels_of(kind)
-    assert metric_for(task_of(kind, default_metric(kind).name))(labels, labels) == (kind != "regression")
+    assert metric_for(task_of(kind, kinds()[kind].default_metric))(labels, labels) == (kind != "regression")
 
 
 @pytest.mark.parametrize(
@@ -172,10 +171,15 @@ def test_a_plug_in_that_fails_is_named_before_any_work(own):
 
 def test_names_are_never_left_empty_unless_the_last_threshold_says_so():
     task, values = task_of("multilabel", "f1", "names"), np.array([[0.1, 0.3, 0.2], [0.9, 0.6, 0.1]])
-    assert decide(task, values).tolist() == [[0, 1, 0], [1, 1, 0]]
-    assert decide(task, values, [0.5, 0.7, 0.5, 1.0]).tolist() == [[0, 0, 0], [1, 0, 0]]
+    assert target_for(task).decide(values).tolist() == [[0, 1, 0], [1, 1, 0]]
+    assert target_for(task).decide(values, [0.5, 0.7, 0.5, 1.0]).tolist() == [[0, 0, 0], [1, 0, 0]]
 
 
 def test_grades_start_at_the_lowest_and_stay_in_range():
     values = np.array([[-4.0], [1.7], [1.9], [9.0]])
-    assert decide(task_of("regression", "kappa"), values, [1, 1.8, 2.5]).ravel().tolist() == [1, 1, 2, 3]
+    assert target_for(task_of("regression", "kappa")).decide(values, [1, 1.8, 2.5]).ravel().tolist() == [
+        1,
+        1,
+        2,
+        3,
+    ]

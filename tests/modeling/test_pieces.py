@@ -13,7 +13,7 @@ from foldwise.inference import tta
 from foldwise.modeling.losses import Criterion, _tempered_softmax
 from foldwise.modeling.metadata import Metadata
 from foldwise.modeling.mixing import draw_mix, mixed
-from foldwise.targets.balance import sampling_weights
+from foldwise.targets import target_for
 from foldwise.training.schedule import rate_factor
 
 LOGITS = torch.randn(6, 4, generator=torch.Generator().manual_seed(0)) * 3
@@ -108,5 +108,5 @@ def test_missing_and_unseen_metadata_are_flagged():
 
 def test_balanced_sampling_gives_each_class_the_same_total():
     task = Task(id="id", kind="binary", outputs=("y",), targets=("y",), metric=Spec(name="auc"))
-    weights = sampling_weights(task, np.float32([[0], [0], [0], [1]]))
+    weights = target_for(task).sampling_weights(np.float32([[0], [0], [0], [1]]))
     assert weights[:3].sum() == pytest.approx(weights[3])

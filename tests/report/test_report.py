@@ -17,6 +17,7 @@ import foldwise
 from foldwise.artifacts.ledger import Entry, note
 from foldwise.config import load_config
 from foldwise.report.photos import wrong_rows
+from foldwise.targets import target_for
 
 ODD_CLASS, ODD_ID = "<b>$x^$ & 葉", "<i>a&b"
 LOOK = """
@@ -173,5 +174,5 @@ def test_a_damaged_or_unfinished_run_does_not_cost_the_page(tmp_path):
 
 def test_wrong_rows_come_surest_first_and_right_rows_never():
     labels, values = np.array([[1.0], [0], [0], [1]]), np.array([[0.4], [0.9], [0.1], [0.3]])
-    assert wrong_rows(task_of("binary", "f1"), labels, values, None).tolist() == [1, 3, 0]
-    assert wrong_rows(task_of("binary", "f1"), labels, values, [0.35]).tolist() == [1, 3]
+    assert wrong_rows(target_for(task_of("binary", "f1")), labels, values, None).tolist() == [1, 3, 0]
+    assert wrong_rows(target_for(task_of("binary", "f1")), labels, values, [0.35]).tolist() == [1, 3]

@@ -44,7 +44,7 @@ class BlendRecord(Record):
     method: Method
     members: list[BlendMember]
     thresholds: list[float] | None = None
-    """As `scoring.decisions.decide` takes them."""
+    """As `Target.decide` takes them."""
     score: float | None
     """Nested: no row helped to choose the weights or thresholds that it is scored with."""
     in_sample_score: float | None = None

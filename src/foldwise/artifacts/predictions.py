@@ -29,6 +29,15 @@ class Predictions:
             raise KeyError(ids[int(np.argmax(at < 0))])
         return type(self)(self.ids[at], self.values[at], None if self.folds is None else self.folds[at])
 
+    @classmethod
+    def mean(cls, parts: Sequence["Predictions"], precision: type = np.float64) -> Self:
+        """Each id's mean over the parts that hold it, summed in `precision` and sorted by id."""
+        ids, values = np.concatenate([p.ids for p in parts]), np.concatenate([p.values for p in parts])
+        means = pd.DataFrame(values, dtype=precision).groupby(ids).mean()
+        folds = [part.folds for part in parts if part.folds is not None]
+        first = pd.Series(np.concatenate(folds)).groupby(ids).first().to_numpy() if folds else None
+        return cls(means.index.to_numpy(object), means.to_numpy(np.float32), first)
+
     def save(self, path: Path, task: Task) -> None:
         frame = pd.DataFrame(self.values, columns=list(task.outputs))
         frame.insert(0, task.id, self.ids, allow_duplicates=True)

@@ -5,8 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from foldwise.config.section import Spec
-
-Kind = Literal["binary", "multiclass", "multilabel", "regression"]
+from foldwise.config.task import Kind
 
 
 class Task(BaseModel):

@@ -1,17 +1,37 @@
-"""Judge a blend: its nested score, what that is worth, and how its members compare."""
+"""Judge a blend: predict each row with a choice that never saw it, and say what that score is worth."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from foldwise.artifacts.blends import BlendMember, BlendRecord, Gain
 from foldwise.artifacts.predictions import Predictions
-from foldwise.blending.combine import combine, is_order_only, ranks
+from foldwise.blending.combine import Combiner, combiner_for, is_order_only, ranks
 from foldwise.blending.members import Member, Truth
-from foldwise.blending.search import Nested, nest, nesting_folds
 from foldwise.config.ensemble import EnsembleConfig
-from foldwise.metrics.bootstrap import interval, resampled_scores
-from foldwise.metrics.metric import Metric
+from foldwise.metrics.metric import Metric, interval, resampled_scores
+from foldwise.targets import target_for
+
+_INNER_FOLDS = 5
+_SEARCH_CELLS, _SEARCH_ROWS = 400_000, 20_000
+"""A search samples its rows down to this many predictions, but not below this many rows."""
+
+
+class Choice(NamedTuple):
+    combiner: Combiner
+    thresholds: np.ndarray | None = None
+    member_thresholds: np.ndarray | None = None
+
+
+class Nested(NamedTuple):
+    choice: Choice
+    """Made on all rows: the one to submit."""
+    values: np.ndarray
+    """Each row blended by a choice made on the other folds; `answers` is that under its thresholds."""
+    answers: np.ndarray
+    member_answers: list[np.ndarray]
+    """Each member alone, under thresholds chosen in the same way."""
 
 
 def assess(
@@ -19,22 +39,25 @@ def assess(
 ) -> tuple[BlendRecord, Predictions]:
     """The blend's record, with no key yet, and its nested predictions. Members hold `truth`'s rows."""
     values = [member.oof.values for member in members]
-    folds = nesting_folds(truth.folds, truth.groups)
-    nested = nest(metric, truth.labels, values, folds, options.method, options.weights)
-    weights, thresholds = nested.choice.weights, nested.choice.thresholds
+    given = np.asarray(options.weights or np.ones(len(members)), np.float64)
+    combiner = combiner_for(metric.task, options.method, given / given.sum())
+    nested = nest(combiner, truth.labels, values, nesting_folds(truth.folds, truth.groups))
+    combiner, thresholds, _ = nested.choice
 
     score, *own = (
         metric.formula(truth.labels, one)(None) for one in (nested.answers, *nested.member_answers)
     )
     best = max(range(len(members)), key=lambda k: metric.merit(own[k]))
-    draws = _draws(metric, truth, nested, best)
+    rival = [nested.member_answers[best]] if len(members) > 1 else []
+    draws = resampled_scores(metric, truth.labels, truth.groups, nested.answers, *rival)
     sign = 1 if metric.higher_is_better else -1
     gain = Gain(
         over=members[best].name,
         value=sign * (score - own[best]),
         interval=interval(sign * (draws[:, 0] - draws[:, -1])),
     )
-    in_sample = metric(truth.labels, combine(metric.task, options.method, weights, values), thresholds)
+    in_sample = metric(truth.labels, combiner.predict(values), thresholds)
+    compared = [ranks(one) for one in values] if is_order_only(metric.task) else values
     record = BlendRecord(
         key="",
         task=metric.task,
@@ -43,7 +66,7 @@ def assess(
             BlendMember(
                 name=member.name, run=member.run, key=member.key, weight=weight, score=_defined(alone)
             )
-            for member, weight, alone in zip(members, weights, own, strict=True)
+            for member, weight, alone in zip(members, combiner.weights, own, strict=True)
         ],
         thresholds=None if thresholds is None else thresholds.tolist(),
         score=_defined(score),
@@ -52,11 +75,47 @@ def assess(
         gain=gain if len(members) > 1 and np.isfinite(gain.value) else None,
         rows=len(truth.ids),
         groups=len(np.unique(truth.groups)),
-        correlations=correlations(
-            [ranks(v) for v in values] if is_order_only(metric.task) else values
-        ).tolist(),
+        correlations=correlations(compared).tolist(),
     )
     return record, Predictions(truth.ids, nested.values, truth.folds)
+
+
+def nest(combiner: Combiner, labels: np.ndarray, members: Sequence[np.ndarray], folds: np.ndarray) -> Nested:
+    """Fit the combiner and the thresholds once on all rows, and once for each fold without it."""
+    target, features = target_for(combiner.task), combiner.features(members)
+
+    def choose(rows: np.ndarray) -> Choice:
+        if not len(rows):
+            return Choice(combiner)
+        rows = _sampled(rows, labels.shape[1])
+        truth, *seen = _by_column([labels, *features], rows)
+        if not (target.metric.needs_decisions and target.has_thresholds):
+            return Choice(combiner.fit(truth, seen, None))
+        own = np.array([target.tune(truth, one) for one in _by_column(members, rows)])
+        fitted = combiner.fit(truth, seen, own)
+        if len(members) == 1:
+            return Choice(fitted, own[0], own)
+        blended = np.asfortranarray(fitted.apply(seen))
+        return Choice(fitted, target.tune(truth, blended, fitted.weights @ own), own)
+
+    values, answers = np.empty(labels.shape), np.empty(labels.shape)
+    member_answers = [np.empty_like(member) for member in members]
+    for fold in np.unique(folds):
+        held = np.flatnonzero(folds == fold)
+        fitted, thresholds, own = choose(np.flatnonzero(folds != fold))
+        values[held] = fitted.apply([feature[held] for feature in features])
+        answers[held] = target.metric.answers(values[held], thresholds)
+        for k, member in enumerate(members):
+            member_answers[k][held] = target.metric.answers(member[held], None if own is None else own[k])
+    return Nested(choose(np.arange(len(labels))), values, answers, member_answers)
+
+
+def nesting_folds(folds: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The folds themselves. A single fold is cut again, by group, so that it can be nested too."""
+    if len(np.unique(folds)) > 1:
+        return folds
+    names, group_of = np.unique(groups, return_inverse=True)
+    return np.random.default_rng(0).permutation(len(names))[group_of] % _INNER_FOLDS
 
 
 def correlations(members: Sequence[np.ndarray]) -> np.ndarray:
@@ -66,9 +125,16 @@ def correlations(members: Sequence[np.ndarray]) -> np.ndarray:
     return np.clip(centred @ centred.T, -1, 1).astype(np.float64).round(4)
 
 
-def _draws(metric: Metric, truth: Truth, nested: Nested, best: int) -> np.ndarray:
-    rival = [nested.member_answers[best]] if len(nested.member_answers) > 1 else []
-    return resampled_scores(metric, truth.labels, truth.groups, nested.answers, *rival)
+def _sampled(rows: np.ndarray, outputs: int) -> np.ndarray:
+    limit = max(_SEARCH_CELLS // outputs, _SEARCH_ROWS)
+    return (
+        rows if len(rows) <= limit else np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
+    )
+
+
+def _by_column(tables: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+    """Because numpy is slow to compare or sum along rows of a few outputs."""
+    return [np.asfortranarray(table[rows]) for table in tables]
 
 
 def _defined(score: float) -> float | None:

@@ -1,21 +1,108 @@
-"""Tell a file's predictions from the labels, folds, row numbers and metadata that stand beside them."""
+"""In anyone's prediction file, find the ids, and tell the predictions from whatever stands beside them."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from foldwise.artifacts.task import Task
-from foldwise.blending.member_ids import ROW_NUMBERS
 from foldwise.core.csv import as_numbers
 from foldwise.core.errors import InputError, some
+from foldwise.targets import target_for
+from foldwise.targets.base import Target
 
+_ROW_NUMBERS = re.compile(r"(unnamed.*|index|idx|level_0|row(_?(number|no|num))?|)", re.IGNORECASE)
+"""What a saved row counter is called."""
+_SPELLING = r"^.*[/\\]|\.(?:jpe?g|png|dcm|tiff?|webp|bmp|0+)$"
+_ID_ROWS, _VALUE_ROWS = 200, 2000
+"""How many rows are looked at, to judge a column."""
 FOLD = re.compile(r"(k|cv|val|valid)?[ _-]?folds?[ _-]?(id|idx|index|no|num|number)?|cv|split", re.IGNORECASE)
 BLANKS = ("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL", "None")
 _PREDICTION = re.compile(r"pred|prob|oof|score|logit|y_?hat|output|(?<![a-z])p(?![a-z])")
 _TRUTH = re.compile(r"true|truth|actual|(?<![a-z])gt(?![a-z])")
-_SAMPLE = 2000
+
+
+def locate_rows(
+    frame: pd.DataFrame, name: str, column: str, known: np.ndarray, part: str
+) -> tuple[str, np.ndarray]:
+    """The id column, and where each row stands in `known` (-1 for an id that is not there).
+
+    `column` is what the task calls its ids, and `part` what `known` is, for messages.
+    """
+    lookup = _Lookup(known)
+    if column not in frame:
+        column = _likeliest_column(frame, name, column, lookup, part)
+    ids = frame[column]
+    if (ids == "").any():
+        raise InputError(
+            f'{name}, row {ids.index[ids == ""][0]}: "{column}" is empty.', "Give every row its id."
+        )
+    at = lookup.find(ids)
+    if (at < 0).all():
+        raise InputError(
+            f'{name}: none of its ids in "{column}" ({some(ids, 2)}) is a {part} id ({some(known[:2])}).',
+            "Check that the oof and test files are not swapped, and that they are from this competition.",
+        )
+    _refuse_repeats(ids[at >= 0], at[at >= 0], name)
+    return column, at
+
+
+class _Lookup:
+    """Ids as the tables write them, or else without folder, extension, leading zeros or a final ".0"."""
+
+    def __init__(self, known: np.ndarray) -> None:
+        self.exact = pd.Index(known)
+
+    @cached_property
+    def _loose(self) -> pd.Series:
+        bare = _bare(self.exact.to_series())
+        return pd.Series(np.arange(len(bare)), bare)[~bare.duplicated(keep=False).to_numpy()]
+
+    def find(self, ids: pd.Series) -> np.ndarray:
+        at = self.exact.get_indexer(ids)
+        if (missed := at < 0).any():
+            at[missed] = self._loose.reindex(_bare(ids[missed]), fill_value=-1)
+        return at
+
+
+def _bare(ids: pd.Series) -> pd.Series:
+    return ids.str.replace(_SPELLING, "", regex=True, case=False).str.replace(r"^0+(?=\d+$)", "", regex=True)
+
+
+def _likeliest_column(frame: pd.DataFrame, name: str, expected: str, lookup: _Lookup, part: str) -> str:
+    sample = frame.iloc[:: max(len(frame) // _ID_ROWS, 1)]
+    found = {
+        column: len(set(lookup.find(sample[column])) - {-1})
+        for column in frame
+        if not _counts_rows(frame[column], column)
+    }
+    best = max(found, key=found.__getitem__, default=None)
+    if best is None or found[best] < max(min(len(sample), len(lookup.exact)) / 4, 1):
+        raise InputError(
+            f"{name} has no column of {part} ids, such as {lookup.exact[0]} (it has: {some(frame, 8)}).",
+            f'Add a column "{expected}". Members are joined by id, never by position.',
+        )
+    return best
+
+
+def _counts_rows(cells: pd.Series, column: str) -> bool:
+    """Where ids are whole numbers, a row counter would pass for them."""
+    if "id" in re.split(r"[\W_]+", column.lower()) or not cells.head(_ID_ROWS).str.isdigit().all():
+        return False
+    steps = pd.to_numeric(cells, errors="coerce").diff().iloc[1:]
+    return bool(_ROW_NUMBERS.fullmatch(column) or (cells.iloc[0] in ("0", "1") and (steps == 1).all()))
+
+
+def _refuse_repeats(ids: pd.Series, at: np.ndarray, name: str) -> None:
+    again = pd.Index(at).duplicated()
+    if again.any():
+        first, second = ids.index[at == at[again][0]][:2]
+        raise InputError(
+            f'{name}, rows {first} and {second}: id "{ids[second]}" is repeated ({again.sum():,} in all).',
+            "Keep one row an id. Average the rows first if they are folds, seeds or views of one image.",
+        )
 
 
 def prediction_columns(
@@ -25,7 +112,7 @@ def prediction_columns(
 
     `frame` holds no id column. `labels` are its rows' true labels, or None for a test file.
     """
-    step = max(len(frame) // _SAMPLE, 1)
+    target, step = target_for(task), max(len(frame) // _VALUE_ROWS, 1)
     frame, labels = frame.iloc[::step], None if labels is None else labels[::step]
     numeric = {column: _as_numbers(frame[column]) for column in frame}
     wanted = [
@@ -33,33 +120,19 @@ def prediction_columns(
         for column in frame
         if column in task.outputs or not (_is_bookkeeping(column, task) or column in metadata)
         if _says(_PREDICTION, column, task)
-        or not _copies_labels(frame[column], numeric[column], task, labels)
+        or not _copies_labels(frame[column], numeric[column], target, labels)
     ]
     values = {column: found for column in wanted if (found := numeric[column]) is not None}
     columns = _narrowed(values, task)
-    if (
-        task.kind == "binary"
-        and len(columns) == 2
-        and np.allclose(sum(map(values.__getitem__, columns)), 1, atol=0.01)
-    ):
+    is_pair = len(task.outputs) < len(columns) == len(target.class_names)
+    if is_pair and np.allclose(sum(values[column] for column in columns), 1, atol=0.01):
         return _positive_class(columns, name, task)
     if len(columns) == len(task.outputs):
         return _in_order(columns, task.outputs)
-    spelled = [column for column in wanted if spelled_classes(frame[column], task) is not None]
+    spelled = [column for column in wanted if target.spelled(frame[column]) is not None]
     if len(columns) < len(task.outputs) and len(spelled) == 1:
         return spelled
     raise _undecided(name, task, columns or spelled)
-
-
-def spelled_classes(cells: pd.Series, task: Task) -> np.ndarray | None:
-    """0 and 1 for a column of class names, as a submission has. None if it holds anything else."""
-    if len(task.outputs) == 1 or task.kind == "regression":
-        return None
-    codes, texts = pd.factorize(cells)
-    names = [text.split() if task.kind == "multilabel" else [text.removesuffix(".0")] for text in texts]
-    if not set(task.outputs).issuperset(name for row in names for name in row):
-        return None
-    return np.array([[output in row for output in task.outputs] for row in names], np.float64)[codes]
 
 
 def _narrowed(values: dict[str, np.ndarray], task: Task) -> list[str]:
@@ -68,10 +141,10 @@ def _narrowed(values: dict[str, np.ndarray], task: Task) -> list[str]:
         lambda column: _says(_PREDICTION, column, task),
         lambda column: (values[column] != np.rint(values[column])).any(),
     ]
-    if task.kind != "regression":
+    if target_for(task).has_classes:
         signs = [signs[1], lambda column: not (np.abs(values[column] - 0.5) > 0.501).any(), signs[0]]
     columns, needed = list(values), len(task.outputs)
-    for sign in (*signs, lambda column: _mentions_output(column, task)):
+    for sign in (*signs, lambda column: any(_mentions(column, output) for output in task.outputs)):
         if len(kept := [column for column in columns if sign(column)]) >= needed:
             columns = kept
     families: dict[str, list[str]] = {}
@@ -114,12 +187,8 @@ def _mentions(column: str, output: str) -> bool:
     return _words(output) in _words(column)
 
 
-def _mentions_output(column: str, task: Task) -> bool:
-    return any(_mentions(column, output) for output in task.outputs)
-
-
 def _is_bookkeeping(column: str, task: Task) -> bool:
-    return bool(ROW_NUMBERS.fullmatch(column) or FOLD.fullmatch(column)) or _says(_TRUTH, column, task)
+    return bool(_ROW_NUMBERS.fullmatch(column) or FOLD.fullmatch(column)) or _says(_TRUTH, column, task)
 
 
 def _says(words: re.Pattern[str], column: str, task: Task) -> bool:
@@ -135,11 +204,11 @@ def _as_numbers(cells: pd.Series) -> np.ndarray | None:
 
 
 def _copies_labels(
-    cells: pd.Series, values: np.ndarray | None, task: Task, labels: np.ndarray | None
+    cells: pd.Series, values: np.ndarray | None, target: Target, labels: np.ndarray | None
 ) -> bool:
     if labels is None:
         return False
-    if (marks := spelled_classes(cells, task)) is not None and np.array_equal(marks, labels):
+    if (marks := target.spelled(cells)) is not None and np.array_equal(marks, labels):
         return True
     return values is not None and bool(np.isclose(values[:, None], labels, atol=1e-6).all(axis=0).any())
 

@@ -10,13 +10,14 @@ import pandas as pd
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.task import Task
 from foldwise.blending.combine import is_order_only, ranks
-from foldwise.blending.member_columns import BLANKS, FOLD, prediction_columns, spelled_classes
-from foldwise.blending.member_ids import locate_rows
+from foldwise.blending.member_columns import BLANKS, FOLD, locate_rows, prediction_columns
 from foldwise.blending.members import Member, require_test_rows
 from foldwise.config.ensemble import MemberFiles
 from foldwise.core import console
 from foldwise.core.csv import cell_error, numbers, read_table, require_column
 from foldwise.core.errors import InputError, some, suggest
+from foldwise.targets import target_for
+from foldwise.targets.infer_task import task_of_cells
 
 _ROUNDING = 1e-3
 """How far a saved probability may stray outside 0 to 1."""
@@ -86,8 +87,9 @@ class MemberReader:
         """A row an id and output is a binary task over "ID_output", whose rows are then folded up."""
         known, outputs = self.test_ids if is_test else self.train_ids, len(self.task.outputs)
         cells = (known[:, None] + np.array([f"_{output}" for output in self.task.outputs], object)).ravel()
-        binary = self.task.model_copy(update={"kind": "binary", "outputs": self.task.targets[:1]})
-        reader = MemberReader(binary, cells, self.labels.reshape(-1, 1), cells, self.metadata)
+        reader = MemberReader(
+            task_of_cells(self.task), cells, self.labels.reshape(-1, 1), cells, self.metadata
+        )
         flat, columns = reader._from_wide(frame, name, is_test, hint)
         at = pd.Index(flat.ids).get_indexer(cells).reshape(-1, outputs)
         whole = (at >= 0).all(axis=1)
@@ -97,7 +99,7 @@ class MemberReader:
 
 def _values(frame: pd.DataFrame, name: str, columns: list[str], task: Task) -> np.ndarray:
     if len(columns) != len(task.outputs):
-        if len(columns) > 1 or (marks := spelled_classes(frame[columns[0]], task)) is None:
+        if len(columns) > 1 or (marks := target_for(task).spelled(frame[columns[0]])) is None:
             raise InputError(
                 f"{name}: {some(columns)} cannot be read as predictions for {some(task.outputs)}.",
                 "Name one column for each output, or one column that holds only class names.",
@@ -112,21 +114,18 @@ def _values(frame: pd.DataFrame, name: str, columns: list[str], task: Task) -> n
 
 
 def _as_probabilities(values: np.ndarray, task: Task, path: Path) -> np.ndarray:
-    if task.kind == "regression" or not len(values):
+    target = target_for(task)
+    if not target.has_classes or not len(values):
         return values
     low, high = values.min(), values.max()
     if low >= -_ROUNDING and high <= 1 + _ROUNDING:
         return values if is_order_only(task) else values.clip(0, 1)
     cause = f"{path}: its predictions run from {low:.3g} to {high:.3g}, so they are not probabilities"
-    if is_order_only(task) and (task.kind != "multiclass" or low >= 0):
+    if is_order_only(task) and (not target.one_hot or low >= 0):
         console.warn(f"{cause}. Their ranks are used.")
         return ranks(values)
     if low >= 0:
         raise InputError(f"{cause}.", "Save probabilities between 0 and 1.")
     console.warn(f"{cause}. They are read as logits.")
-    total = (
-        np.logaddexp.reduce(values, axis=1, keepdims=True)
-        if task.kind == "multiclass"
-        else np.logaddexp(0, values)
-    )
+    total = np.logaddexp.reduce(values, axis=1, keepdims=True) if target.one_hot else np.logaddexp(0, values)
     return np.exp(values - total)

@@ -2,6 +2,7 @@
 
 from foldwise.artifacts.blends import BlendRecord, Gain, Interval
 from foldwise.core import console
+from foldwise.targets import target_for
 
 
 def number(value: float | None) -> str:
@@ -26,15 +27,6 @@ def gain_sentence(record: BlendRecord, gain: Gain) -> str:
     )
 
 
-def thresholds_sentence(record: BlendRecord, thresholds: list[float]) -> str:
-    if record.task.kind == "regression":
-        return f"Cuts between grades: {', '.join(f'{cut:.3f}' for cut in thresholds[1:])}."
-    if len(cuts := set(thresholds[: len(record.task.outputs)])) == 1:
-        return f"Threshold: {cuts.pop():.3f}."
-    named = zip(record.task.outputs, thresholds, strict=False)
-    return f"Thresholds: {', '.join(f'{name} {cut:.3f}' for name, cut in named)}."
-
-
 def say_blend(record: BlendRecord) -> None:
     metric = record.task.metric.name.rpartition(":")[2]
     if len(record.members) > 1:
@@ -42,7 +34,7 @@ def say_blend(record: BlendRecord) -> None:
         rows = [(member.name, number(member.score), f"{member.weight:.3f}") for member in record.members]
         console.table(("member", metric, "weight"), rows)
     if record.thresholds:
-        console.say(thresholds_sentence(record, record.thresholds))
+        console.say(target_for(record.task).describe_thresholds(record.thresholds))
     score = f"{number(record.score)} (95% interval {span(record.interval)})"
     if len(record.members) > 1 or record.thresholds:
         score = f"{score} nested, {number(record.in_sample_score)} in sample"

@@ -17,7 +17,7 @@ from foldwise.kaggle.archive import is_inside
 from foldwise.kaggle.offline.records import BundledRun, BundleRecord
 from foldwise.kaggle.package import Package, write_package
 from foldwise.kaggle.upload_files import UploadFiles
-from foldwise.metrics.metric import metric_for
+from foldwise.targets import metric_for
 
 _TEST_PATHS = ("test", "sample_submission", "test_images")
 _TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap"}

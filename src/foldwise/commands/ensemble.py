@@ -11,8 +11,15 @@ from foldwise.artifacts.runs import RunFolder
 from foldwise.blending.assessment import assess
 from foldwise.blending.combine import combine
 from foldwise.blending.member_files import MemberReader
-from foldwise.blending.member_runs import is_predicted, read_run
-from foldwise.blending.members import Member, Truth, caveats, on_common_rows, warn_of_other_folds
+from foldwise.blending.members import (
+    Member,
+    Truth,
+    caveats,
+    is_predicted,
+    on_common_rows,
+    read_run,
+    warn_of_other_folds,
+)
 from foldwise.blending.summary import say_blend
 from foldwise.commands.download import locate
 from foldwise.commands.folds import Prepared, prepare
@@ -26,7 +33,8 @@ from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
 from foldwise.data.folds.table import check_fold
 from foldwise.data.submission import check_submission, write_submission
-from foldwise.metrics.metric import Metric, metric_for
+from foldwise.metrics.metric import Metric
+from foldwise.targets import metric_for
 
 _REPORTED = {"score", "in_sample_score", "interval", "gain", "thresholds", "method", "rows", "caveats"}
 

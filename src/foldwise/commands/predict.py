@@ -5,7 +5,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from foldwise.artifacts.predictions import Predictions
@@ -22,10 +21,10 @@ from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
 from foldwise.device.plan import check_batch, choose, launched_ranks
 from foldwise.inference.tta import view_names
-from foldwise.metrics.metric import metric_for
 from foldwise.runtime import deadline as budget
 from foldwise.runtime.job import Job
 from foldwise.runtime.pool import WorkerPool
+from foldwise.targets import metric_for
 
 
 def predict(config: Config, fold: int | None = None, prepared: Prepared | None = None) -> dict[str, Any]:
@@ -112,12 +111,7 @@ def _average(config: Config, trained: Trained, key: str) -> PredictionRecord:
 
 
 def _mean_by_id(files: list[Path], task: Task) -> Predictions:
-    parts = [Predictions.load(file, task) for file in files]
-    ids = np.concatenate([part.ids for part in parts])
-    means = pd.DataFrame(np.concatenate([part.values for part in parts]), dtype=float).groupby(ids).mean()
-    folds = [part.folds for part in parts if part.folds is not None]
-    first = pd.Series(np.concatenate(folds)).groupby(ids).first().to_numpy() if folds else None
-    return Predictions(means.index.to_numpy(object), means.to_numpy(np.float32), first)
+    return Predictions.mean([Predictions.load(file, task) for file in files])
 
 
 def _score(oof: Predictions, competition: Competition) -> float | None:

@@ -10,8 +10,7 @@ from foldwise.artifacts.blends import BlendRecord, oof_path, record_path
 from foldwise.artifacts.ledger import read_ledger
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.task import Task
-from foldwise.blending.member_runs import same_outputs
-from foldwise.blending.members import Truth
+from foldwise.blending.members import Truth, same_outputs
 from foldwise.commands.folds import prepare
 from foldwise.commands.shards import ensure_shards, is_packed
 from foldwise.config import Config
@@ -21,10 +20,10 @@ from foldwise.core.files import write_text
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFiles, UnreadableImage
 from foldwise.data.shards import stored_size
-from foldwise.metrics.metric import metric_for
 from foldwise.report.page import Findings, Page, Subject, render
 from foldwise.report.photos import ReadImage
 from foldwise.report.runs import Run, gather
+from foldwise.targets import metric_for
 
 
 def report(config: Config) -> dict[str, Any]:

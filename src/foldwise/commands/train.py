@@ -18,10 +18,10 @@ from foldwise.data.folds import FoldTable
 from foldwise.data.folds.table import check_fold
 from foldwise.device.hardware import stale_variables
 from foldwise.device.plan import DevicePlan, check_batch, choose, launched_ranks
-from foldwise.metrics.metric import metric_for
 from foldwise.runtime import deadline as budget
 from foldwise.runtime.job import Job
 from foldwise.runtime.pool import WorkerPool
+from foldwise.targets import metric_for
 from foldwise.training.claim import claim_run
 from foldwise.training.lineage import parent_keys, sources_for
 

@@ -1,13 +1,13 @@
 """Keys under `ensemble`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, NonNegativeFloat, Tag, model_validator
 
-from foldwise.config.section import Many, Section
+from foldwise.config.section import Many, Section, one_of
 
-Method = Literal["greedy", "mean", "rank"]
+Method = Annotated[str, one_of("foldwise.blending.combine:combiners")]
 
 
 class MemberFiles(Section):
@@ -26,11 +26,11 @@ def _form(member: Any) -> str:
 
 
 # Tagged, so that a mistake in one form is not also reported as a failure to be the other.
-_Member = Annotated[Annotated[str, Tag("run")] | Annotated[MemberFiles, Tag("files")], Discriminator(_form)]
+_Entry = Annotated[Annotated[str, Tag("run")] | Annotated[MemberFiles, Tag("files")], Discriminator(_form)]
 
 
 class EnsembleConfig(Section):
-    members: Many[_Member] = Field(
+    members: Many[_Entry] = Field(
         (), description="What to blend: names of runs, or `{oof: FILE, test: FILE}`. Default: this run."
     )
     method: Method = Field(

@@ -1,8 +1,9 @@
 """What all config sections are made of."""
 
-from typing import Annotated, Any, TypeVar
+import pkgutil
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
 T = TypeVar("T")
 
@@ -14,6 +15,16 @@ def _listed(value: Any) -> Any:
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]
 """A list, where one item may be written without the brackets."""
 Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+def one_of(finder: str) -> BeforeValidator:
+    """A name among those that `module:function` finds. They live above the config, so it asks on use."""
+
+    def check(value: Any) -> str:
+        names: Any = Literal[*pkgutil.resolve_name(finder)()]
+        return TypeAdapter(names).validate_python(value)
+
+    return BeforeValidator(check)
 
 
 class Section(BaseModel):

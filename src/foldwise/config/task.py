@@ -1,13 +1,14 @@
 """Keys under `task` and `folds`."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from foldwise.config.images import ImageOptions
-from foldwise.config.section import Many, Section, Spec
+from foldwise.config.section import Many, Section, Spec, one_of
 
+Kind = Annotated[str, one_of("foldwise.targets:kinds")]
 Remap = dict[str, dict[str, str | None]]
 
 
@@ -63,7 +64,7 @@ class TaskConfig(Section):
         description="Rows that share this column's value stay in one fold. "
         "dicom:PatientID takes the value from that tag of each image's header.",
     )
-    kind: Literal["binary", "multiclass", "multilabel", "regression"] | None = Field(
+    kind: Kind | None = Field(
         None, description="Inferred by default, from the labels, the sample submission and the metric."
     )
     metric: Spec | None = Field(None, description="The competition's metric. The default follows the kind.")

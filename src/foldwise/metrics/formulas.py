@@ -1,12 +1,14 @@
-"""The built-in metrics.
+"""The built-in metrics. A new one is one more function here, under `@built_in`.
 
 A blend is scored thousands of times, by the search and by the bootstrap, and scikit-learn's input checks
 cost more than the sums. So each formula does its sorting or its row losses once and returns a `Tally`, which
 scores any resample of those rows. The tests hold every one to scikit-learn.
 """
 
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,15 +19,56 @@ Counts = np.ndarray | None
 """How often each row is drawn. None is once each."""
 Tally = Callable[[Counts], float]
 
+Formula = Callable[..., Tally]
+Thresholds = Sequence[float] | np.ndarray
+
 _CLIP = 1e-15  # Kaggle's bound on a probability in log loss.
 
 
-def accuracy(task: Task, labels: np.ndarray, chosen: np.ndarray) -> Tally:
+class Outputs(ABC):
+    """All that a metric knows of a task's labels and predictions. Every Target is one."""
+
+    has_classes: ClassVar[bool] = False
+    """Whether labels are 0 or 1 and predictions are probabilities. Otherwise both are amounts."""
+    exclusive: ClassVar[bool] = False
+    """Whether a row has exactly one class."""
+    one_hot: ClassVar[bool] = False
+    """Whether each of those classes has a column. If not, there are two, and the column is the second's."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    @abstractmethod
+    def decide(self, values: np.ndarray, thresholds: Thresholds | None = None) -> np.ndarray:
+        """The labels that `values` stand for, in their shape."""
+
+    def as_classes(self, values: np.ndarray) -> np.ndarray:
+        """With a column for every class."""
+        return values
+
+
+class BuiltIn(NamedTuple):
+    formula: Formula
+    fits: Callable[[type[Outputs]], bool] = lambda outputs: outputs.has_classes
+    higher_is_better: bool = True
+    needs_decisions: bool = False
+
+
+BUILT_IN: dict[str, BuiltIn] = {}
+
+
+def built_in(**needs: Any) -> Callable[[Formula], BuiltIn]:
+    return lambda formula: BUILT_IN.setdefault(formula.__name__, BuiltIn(formula, **needs))
+
+
+@built_in(needs_decisions=True)
+def accuracy(outputs: Outputs, labels: np.ndarray, chosen: np.ndarray) -> Tally:
     return _mean_of(_row_sums(np.abs(labels - chosen)) == 0)
 
 
-def balanced_accuracy(task: Task, labels: np.ndarray, chosen: np.ndarray) -> Tally:
-    labels, chosen = _as_classes(task, labels), _as_classes(task, chosen)
+@built_in(fits=lambda outputs: outputs.exclusive, needs_decisions=True)
+def balanced_accuracy(outputs: Outputs, labels: np.ndarray, chosen: np.ndarray) -> Tally:
+    labels, chosen = outputs.as_classes(labels), outputs.as_classes(chosen)
     hits = labels * chosen
 
     def tally(counts: Counts) -> float:
@@ -35,7 +78,8 @@ def balanced_accuracy(task: Task, labels: np.ndarray, chosen: np.ndarray) -> Tal
     return tally
 
 
-def auc(task: Task, labels: np.ndarray, values: np.ndarray) -> Tally:
+@built_in()
+def auc(outputs: Outputs, labels: np.ndarray, values: np.ndarray) -> Tally:
     """The mean over the outputs that have both positive and negative rows."""
     columns = [_column_auc(labels[:, k] >= 0.5, values[:, k]) for k in range(labels.shape[1])]
 
@@ -70,12 +114,13 @@ def _column_auc(positive: np.ndarray, values: np.ndarray) -> Tally:
     return tally
 
 
+@built_in(higher_is_better=False)
 def log_loss(
-    task: Task, labels: np.ndarray, values: np.ndarray, weights: Mapping[str, float] | None = None
+    outputs: Outputs, labels: np.ndarray, values: np.ndarray, weights: Mapping[str, float] | None = None
 ) -> Tally:
-    weight = _output_weights(task, weights or {})
+    weight = _output_weights(outputs.task, weights or {})
     values = np.clip(values.astype(np.float64), _CLIP, 1 - _CLIP)
-    if task.kind == "multiclass":
+    if outputs.one_hot:
         losses = -np.log(_row_sums(labels * values) / _row_sums(values))
         row_weights = labels @ weight
         return lambda counts: float(_totals(losses * row_weights, counts) / _totals(row_weights, counts))
@@ -97,15 +142,16 @@ def _output_weights(task: Task, weights: Mapping[str, float]) -> np.ndarray:
     return weight
 
 
+@built_in(needs_decisions=True)
 def f1(
-    task: Task, labels: np.ndarray, chosen: np.ndarray, average: str | None = None, beta: float = 1.0
+    outputs: Outputs, labels: np.ndarray, chosen: np.ndarray, average: str | None = None, beta: float = 1.0
 ) -> Tally:
-    usual = {"binary": "binary", "multiclass": "macro", "multilabel": "samples"}[task.kind]
+    usual = "macro" if outputs.one_hot else "binary" if outputs.exclusive else "samples"
     average = average or usual
     if average not in (allowed := sorted({usual, "macro", "micro", "weighted"})):
-        raise ValueError(f'average is "{average}", and a {task.kind} task takes {", ".join(allowed)}')
+        raise ValueError(f'average is "{average}", and a {outputs.task.kind} task takes {", ".join(allowed)}')
     if average != "binary":
-        labels, chosen = _as_classes(task, labels), _as_classes(task, chosen)
+        labels, chosen = outputs.as_classes(labels), outputs.as_classes(chosen)
     parts = (labels * chosen, labels, chosen)
 
     def score(hits: np.ndarray, actual: np.ndarray, claimed: np.ndarray) -> np.ndarray:
@@ -118,17 +164,20 @@ def f1(
         hits, actual, claimed = (_totals(part, counts) for part in parts)
         if average in ("binary", "micro"):
             return float(score(hits.sum(), actual.sum(), claimed.sum()))
-        seen = (actual + claimed > 0) | (task.kind == "multilabel")
+        seen = (actual + claimed > 0) | (not outputs.exclusive)
         weight = actual if average == "weighted" else seen
         return float(score(hits, actual, claimed) @ weight / weight.sum()) if weight.any() else 0.0
 
     return tally
 
 
-def kappa(task: Task, labels: np.ndarray, chosen: np.ndarray, weights: str | None = "quadratic") -> Tally:
+@built_in(fits=lambda outputs: outputs.exclusive or not outputs.has_classes, needs_decisions=True)
+def kappa(
+    outputs: Outputs, labels: np.ndarray, chosen: np.ndarray, weights: str | None = "quadratic"
+) -> Tally:
     if weights not in ("quadratic", "linear", "none", None):
         raise ValueError(f'weights is "{weights}", and should be quadratic, linear or none')
-    if task.kind == "multiclass":
+    if outputs.one_hot:
         grades = np.stack([labels.argmax(axis=1), chosen.argmax(axis=1)])
         levels = np.arange(labels.shape[1])
     else:
@@ -147,19 +196,17 @@ def kappa(task: Task, labels: np.ndarray, chosen: np.ndarray, weights: str | Non
     return tally
 
 
-def rmse(task: Task, labels: np.ndarray, values: np.ndarray) -> Tally:
+@built_in(fits=lambda outputs: not outputs.one_hot, higher_is_better=False)
+def rmse(outputs: Outputs, labels: np.ndarray, values: np.ndarray) -> Tally:
     """The mean of the outputs' own errors, which Kaggle calls MCRMSE."""
     squares = (labels.astype(np.float64) - values) ** 2
     ones = np.ones(len(labels))
     return lambda counts: float(np.sqrt(_totals(squares, counts) / _totals(ones, counts)).mean())
 
 
-def mae(task: Task, labels: np.ndarray, values: np.ndarray) -> Tally:
+@built_in(fits=lambda outputs: not outputs.one_hot, higher_is_better=False)
+def mae(outputs: Outputs, labels: np.ndarray, values: np.ndarray) -> Tally:
     return _mean_of(_row_sums(np.abs(labels.astype(np.float64) - values)) / labels.shape[1])
-
-
-def _as_classes(task: Task, marks: np.ndarray) -> np.ndarray:
-    return np.hstack([1 - marks, marks]) if task.kind == "binary" else marks
 
 
 def _mean_of(rows: np.ndarray) -> Tally:

@@ -3,28 +3,55 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Self
 
 import numpy as np
 
-from foldwise.artifacts.task import Kind, Task
-from foldwise.config.section import Spec
+from foldwise.artifacts.blends import Interval
+from foldwise.artifacts.task import Task
 from foldwise.core import plugins
 from foldwise.core.errors import InputError
-from foldwise.metrics import formulas
-from foldwise.metrics.formulas import Tally
+from foldwise.metrics.formulas import BUILT_IN, Outputs, Tally, Thresholds
 from foldwise.metrics.user_metric import KEY, UserMetric, made_up_rows
-from foldwise.targets.decisions import Thresholds, decide
+
+_CELLS = 100_000_000
+"""A large table gets fewer draws, so that this many predictions are scored at most."""
 
 
 @dataclass(frozen=True)
 class Metric:
-    task: Task
+    outputs: Outputs
     name: str
     higher_is_better: bool
     needs_decisions: bool
     """Whether it scores labels, not probabilities."""
     formula: Callable[[np.ndarray, np.ndarray], Tally]
+
+    @classmethod
+    def of(cls, outputs: Outputs) -> Self:
+        """The task's metric, tried once on made-up rows so that a mistake shows before any training."""
+        task, name = outputs.task, outputs.task.metric.name
+        factory = plugins.resolve(name, {known: entry.formula for known, entry in BUILT_IN.items()}, KEY)
+        if plugins.is_plugin(name):
+            own = UserMetric.adapt(outputs, factory)
+            return cls(
+                outputs, name.rpartition(":")[2], own.higher_is_better, own.needs_decisions, own.formula
+            )
+        entry, fitting = BUILT_IN[name], [known for known in BUILT_IN if BUILT_IN[known].fits(type(outputs))]
+        if name not in fitting:
+            raise InputError(
+                f"{KEY}: {name} cannot score a {task.kind} task.", f"Choose from: {', '.join(fitting)}."
+            )
+        if entry.needs_decisions and not outputs.has_classes and (count := len(task.outputs)) > 1:
+            raise InputError(f"{KEY}: {name} scores one target, not {count}.", "Choose rmse or mae.")
+        labels = made_up_rows(outputs)
+        plugins.call(factory, KEY, outputs, labels, labels, **task.metric.args)
+        formula = partial(factory, outputs, **task.metric.args)
+        return cls(outputs, name, entry.higher_is_better, entry.needs_decisions, formula)
+
+    @property
+    def task(self) -> Task:
+        return self.outputs.task
 
     def __call__(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None = None) -> float:
         """The score over all rows; NaN where it is undefined, as AUC is for one class."""
@@ -34,7 +61,7 @@ class Metric:
 
     def answers(self, values: np.ndarray, thresholds: Thresholds | None = None) -> np.ndarray:
         """What would be submitted for `values`, which is what `formula` takes."""
-        return decide(self.task, values, thresholds) if self.needs_decisions else values
+        return self.outputs.decide(values, thresholds) if self.needs_decisions else values
 
     def merit(self, score: float | None) -> float:
         """A score turned so that more is better, and an undefined one is worst."""
@@ -43,44 +70,25 @@ class Metric:
         return score if self.higher_is_better else -score
 
 
-class _BuiltIn(NamedTuple):
-    formula: Callable[..., Tally]
-    kinds: tuple[Kind, ...]
-    higher_is_better: bool = True
-    needs_decisions: bool = False
+def resampled_scores(
+    metric: Metric, labels: np.ndarray, groups: np.ndarray, *answers: np.ndarray
+) -> np.ndarray:
+    """Scores of shape (draws, len(answers)). Whole groups are drawn, and all answers see the same draw."""
+    names, group_of = np.unique(groups, return_inverse=True)
+    tallies = [metric.formula(labels, one) for one in answers]
+    random = np.random.default_rng(0)
+    scores = np.empty((int(np.clip(_CELLS // labels.size, 200, 1000)), len(answers)))
+    for draw in scores:
+        times = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
+        counts = times.astype(np.float64)[group_of]
+        draw[:] = [tally(counts) for tally in tallies]
+    return scores
 
 
-_CLASSES: tuple[Kind, ...] = ("binary", "multiclass", "multilabel")
-_BUILT_IN = {
-    "accuracy": _BuiltIn(formulas.accuracy, _CLASSES, needs_decisions=True),
-    "balanced_accuracy": _BuiltIn(formulas.balanced_accuracy, ("binary", "multiclass"), needs_decisions=True),
-    "auc": _BuiltIn(formulas.auc, _CLASSES),
-    "log_loss": _BuiltIn(formulas.log_loss, _CLASSES, higher_is_better=False),
-    "f1": _BuiltIn(formulas.f1, _CLASSES, needs_decisions=True),
-    "kappa": _BuiltIn(formulas.kappa, ("binary", "multiclass", "regression"), needs_decisions=True),
-    "rmse": _BuiltIn(formulas.rmse, ("regression", "binary", "multilabel"), higher_is_better=False),
-    "mae": _BuiltIn(formulas.mae, ("regression", "binary", "multilabel"), higher_is_better=False),
-}
-
-
-def default_metric(kind: Kind) -> Spec:
-    return Spec(name={"binary": "auc", "multiclass": "accuracy", "multilabel": "auc"}.get(kind, "rmse"))
-
-
-def metric_for(task: Task) -> Metric:
-    """The task's metric, tried once on made-up rows so that a mistake shows before any training."""
-    name = task.metric.name
-    factory = plugins.resolve(name, {known: entry.formula for known, entry in _BUILT_IN.items()}, KEY)
-    if plugins.is_plugin(name):
-        own = UserMetric.adapt(task, factory)
-        return Metric(task, name.rpartition(":")[2], own.higher_is_better, own.needs_decisions, own.formula)
-    entry = _BUILT_IN[name]
-    if task.kind not in entry.kinds:
-        fitting = ", ".join(known for known, other in _BUILT_IN.items() if task.kind in other.kinds)
-        raise InputError(f"{KEY}: {name} cannot score a {task.kind} task.", f"Choose from: {fitting}.")
-    if task.kind == "regression" and entry.needs_decisions and len(task.outputs) > 1:
-        raise InputError(f"{KEY}: {name} scores one target, not {len(task.outputs)}.", "Choose rmse or mae.")
-    labels = made_up_rows(task)
-    plugins.call(factory, KEY, task, labels, labels, **task.metric.args)
-    formula = partial(factory, task, **task.metric.args)
-    return Metric(task, name, entry.higher_is_better, entry.needs_decisions, formula)
+def interval(draws: np.ndarray) -> Interval | None:
+    """The middle 95% of the draws; None when the metric was undefined on most of them."""
+    defined = draws[np.isfinite(draws)]
+    if len(defined) < len(draws) / 2:
+        return None
+    low, high = np.percentile(defined, [2.5, 97.5])
+    return float(low), float(high)

@@ -8,11 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from foldwise.artifacts.task import Task
 from foldwise.core import plugins
 from foldwise.core.errors import InputError
-from foldwise.metrics.formulas import Counts, Tally
-from foldwise.targets.decisions import decide
+from foldwise.metrics.formulas import Counts, Outputs, Tally
 
 KEY = "task.metric"
 _TRAITS = ("higher_is_better", "needs_decisions")
@@ -20,22 +18,23 @@ _TRAITS = ("higher_is_better", "needs_decisions")
 
 @dataclass(frozen=True)
 class UserMetric:
-    task: Task
+    outputs: Outputs
     function: Callable[[np.ndarray, np.ndarray], float]
     needs_decisions: bool = False
     higher_is_better: bool = True
 
     @classmethod
-    def adapt(cls, task: Task, named: plugins.Factory) -> Self:
+    def adapt(cls, outputs: Outputs, named: plugins.Factory) -> Self:
         """`named` is `function(labels, predictions, **args)`, or a factory that returns one from `args`.
 
         A trait that neither `args` nor an attribute states is found by trying the function.
         """
+        task = outputs.task
         args = {name: value for name, value in task.metric.args.items() if name not in _TRAITS}
         is_factory = not _takes_rows(named, args)
         made = plugins.call(named, KEY, **args) if is_factory else named
         higher, decisions = (task.metric.args.get(trait, getattr(made, trait, None)) for trait in _TRAITS)
-        metric = cls(task, made if is_factory else partial(made, **args), bool(decisions))
+        metric = cls(outputs, made if is_factory else partial(made, **args), bool(decisions))
         if decisions is None and not metric._takes_probabilities():
             metric = replace(metric, needs_decisions=True)
         good, bad = metric._trial()
@@ -63,17 +62,17 @@ class UserMetric:
             if isinstance(error, ValueError | ZeroDivisionError) and self._lacks_a_class(drawn):
                 return np.nan
             raise InputError(
-                f"{KEY}: {self.task.metric.name} failed ({type(error).__name__}: {error}).",
+                f"{KEY}: {self.outputs.task.metric.name} failed ({type(error).__name__}: {error}).",
                 "It should take (labels, predictions), as scikit-learn's metrics do, and return one number.",
             ) from error
 
     def _lacks_a_class(self, labels: np.ndarray) -> bool:
-        if self.task.kind == "multiclass":
-            return len(np.unique(labels)) < len(self.task.outputs)
+        if self.outputs.one_hot:
+            return len(np.unique(labels)) < len(self.outputs.task.outputs)
         return bool(np.any(labels.min(axis=0) == labels.max(axis=0)))
 
     def _shaped(self, rows: np.ndarray, decided: bool) -> np.ndarray:
-        if self.task.kind == "multiclass":
+        if self.outputs.one_hot:
             return rows.argmax(axis=1) if decided else rows
         return rows[:, 0] if rows.shape[1] == 1 else rows
 
@@ -86,18 +85,18 @@ class UserMetric:
 
     def _trial(self) -> tuple[float, float]:
         """The scores of nearly right predictions and of the same predictions on the wrong rows."""
-        labels = made_up_rows(self.task)
+        labels = made_up_rows(self.outputs)
         close = 0.9 * labels.astype(np.float64) + 0.1 / max(labels.shape[1], 2)
-        answers = decide(self.task, close) if self.needs_decisions else close
+        answers = self.outputs.decide(close) if self.needs_decisions else close
         return self.formula(labels, answers)(None), self.formula(labels, np.roll(answers, 1, axis=0))(None)
 
 
-def made_up_rows(task: Task) -> np.ndarray:
+def made_up_rows(outputs: Outputs) -> np.ndarray:
     """Labels in which every class occurs and neighbouring rows differ."""
-    outputs = len(task.outputs)
-    if task.kind == "regression":
-        return np.tile(np.arange(8, dtype=np.float32)[:, None] % 4 + 1, outputs)
-    return np.tile(np.eye(max(outputs, 2), outputs, dtype=np.float32), (2, 1))
+    count = len(outputs.task.outputs)
+    if outputs.has_classes:
+        return np.tile(np.eye(max(count, 2), count, dtype=np.float32), (2, 1))
+    return np.tile(np.arange(8, dtype=np.float32)[:, None] % 4 + 1, count)
 
 
 def _takes_rows(function: plugins.Factory, args: dict[str, Any]) -> bool:

@@ -64,10 +64,8 @@ def curves(title: str, runs: Sequence[tuple[str, list[Line]]]) -> Chart:
 
 
 def roc(lines: Sequence[tuple[str, Line]]) -> Chart:
-    with _drawing("ROC curve" + "s" * (len(lines) > 1), "false positive rate", "true positive rate") as (
-        chart,
-        axes,
-    ):
+    title = "ROC curve" + "s" * (len(lines) > 1)
+    with _drawing(title, "false positive rate", "true positive rate") as (chart, axes):
         axes.plot([0, 1], [0, 1], color=_INK, linestyle=":", linewidth=1)
         for number, (name, line) in enumerate(lines):
             axes.plot(*line, color=colour(number), linewidth=1.6)

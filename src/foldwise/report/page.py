@@ -13,7 +13,7 @@ from foldwise.artifacts.ledger import Entry
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Epoch
 from foldwise.blending import summary
-from foldwise.blending.combine import submits_ranks
+from foldwise.blending.combine import combiner_for
 from foldwise.blending.members import Truth
 from foldwise.config import Config
 from foldwise.core import console
@@ -21,6 +21,7 @@ from foldwise.metrics.metric import Metric
 from foldwise.report import charts, photos, quality
 from foldwise.report.charts import Chart
 from foldwise.report.runs import Run, differences
+from foldwise.targets import target_for
 
 
 @dataclass(frozen=True)
@@ -72,16 +73,16 @@ def render(found: Findings) -> str:
         "duration": _duration,
         "colour": charts.colour,
     }
-    blend, task = found.blend, found.metric.task
+    blend, target = found.blend, target_for(found.metric.task)
     return pages.get_template("page.html").render(
         **vars(found),
-        task=task,
+        target=target,
         summary=summary,
         differences=differences(found.runs),
         place=_scale(found.runs),
         leaderboard=_leaderboard(found.ledger),
         curves=_curves(found.runs, found.metric.name),
-        balance=quality.fold_balance(task, found.truth),
+        balance=quality.fold_balance(target, found.truth),
         augmented=photos.augmented(found.config, found.truth, found.read_image),
         correlations=quality.correlations(blend) if blend else None,
         **(_mistakes(found, found.subject) if found.subject else {}),
@@ -89,18 +90,20 @@ def render(found: Findings) -> str:
 
 
 def _mistakes(found: Findings, subject: Subject) -> dict[str, Any]:
-    task, record = found.metric.task, subject.record
+    target, record = target_for(found.metric.task), subject.record
     truth = found.truth.where(found.truth.covered_by(subject.oof))
     values, thresholds = subject.oof.take(truth.ids).values, record.thresholds
-    ranked = submits_ranks(task, record.method, len(record.members))
+    ranked = combiner_for(
+        target.task, record.method, [member.weight for member in record.members]
+    ).gives_ranks
     if ranked:
         # Half of all ranks are above 0.5, so call as many rows positive as truly are.
         thresholds = [np.quantile(v, 1 - y.mean()) for v, y in zip(values.T, truth.labels.T, strict=True)]
-    rows = photos.wrong_rows(task, truth.labels, values, thresholds)
+    rows = photos.wrong_rows(target, truth.labels, values, thresholds)
     return {
         "ranked": ranked,
-        "diagnostics": quality.diagnostics(task, truth.labels, values, thresholds),
-        "wrong": photos.most_wrong(task, truth, values, rows, found.read_image),
+        "diagnostics": quality.diagnostics(target, truth.labels, values, thresholds),
+        "wrong": photos.most_wrong(target, truth, values, rows, found.read_image),
         "wrong_count": len(rows),
     }
 

@@ -8,13 +8,12 @@ from itertools import islice
 import cv2
 import numpy as np
 
-from foldwise.artifacts.task import Task
 from foldwise.blending.members import Truth
 from foldwise.config import Config
-from foldwise.core.errors import some
 from foldwise.data.augment import samples
 from foldwise.data.readers import shrink
-from foldwise.targets.decisions import Thresholds, decide
+from foldwise.metrics.formulas import Thresholds
+from foldwise.targets.base import Target
 
 ReadImage = Callable[[str], np.ndarray | None]
 """A training image by its id; None if it is missing or unreadable."""
@@ -34,25 +33,20 @@ class Photo:
 
 
 def wrong_rows(
-    task: Task, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None
+    target: Target, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None
 ) -> np.ndarray:
     """The rows that were got wrong, surest first."""
-    if task.kind == "regression":
-        error = (np.abs(values - labels) / np.maximum(labels.std(axis=0), 1e-9)).max(axis=1)
-    else:
-        mistaken = decide(task, values, thresholds) != np.rint(labels)
-        counted = mistaken & (labels < 0.5) if task.kind == "multiclass" else mistaken
-        error = (np.abs(values - labels) * counted).max(axis=1)
+    error = target.errors(labels, values, thresholds).max(axis=1)
     return np.argsort(-error, kind="stable")[: np.count_nonzero(error)]
 
 
 def most_wrong(
-    task: Task, truth: Truth, values: np.ndarray, rows: np.ndarray, read: ReadImage
+    target: Target, truth: Truth, values: np.ndarray, rows: np.ndarray, read: ReadImage
 ) -> list[Photo]:
     """The first of `rows` that have an image. With no images at all, their ids are still worth listing."""
     sources = {row: _data_url(image) for row, image in islice(_readable(truth, rows, read), _WRONG)}
     return [
-        Photo(source, truth.ids[row], *_captions(task, truth.labels[row], values[row]))
+        Photo(source, truth.ids[row], *target.captions(truth.labels[row], values[row]))
         for row, source in (sources or dict.fromkeys(rows[:_WRONG], "")).items()
     ]
 
@@ -85,19 +79,6 @@ class _Held:
 
 def _readable(truth: Truth, rows: np.ndarray, read: ReadImage) -> Iterator[tuple[int, np.ndarray]]:
     return ((row, image) for row in rows[:_MOST_TRIED] if (image := read(truth.ids[row])) is not None)
-
-
-def _captions(task: Task, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
-    if task.kind == "multiclass":
-        return task.outputs[labels.argmax()], f"{task.outputs[values.argmax()]} ({values.max():.0%})"
-    if task.kind == "binary":
-        classes = task.classes or ("0", "1")
-        return classes[round(labels[0])], f"{values[0]:.3f}"
-    if task.kind == "multilabel":
-        worst = np.abs(values - labels).argmax()
-        true = some((name for name, label in zip(task.outputs, labels, strict=True) if label >= 0.5), 4)
-        return true or "none", f"{task.outputs[worst]} at {values[worst]:.0%}"
-    return some((f"{label:.4g}" for label in labels), 4), some((f"{value:.3g}" for value in values), 4)
 
 
 def _data_url(image: np.ndarray) -> str:

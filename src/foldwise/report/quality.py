@@ -1,92 +1,84 @@
 """Where the predictions go wrong, and how even the folds are."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import auc, roc_curve
 
 from foldwise.artifacts.blends import BlendRecord
-from foldwise.artifacts.task import Task
 from foldwise.blending.members import Truth
+from foldwise.metrics.formulas import Thresholds
 from foldwise.report import charts
 from foldwise.report.charts import Chart
-from foldwise.targets.decisions import Thresholds, decide
+from foldwise.targets.base import Target
 
 _MOST_CLASSES = 24
 _MOST_POINTS = 1500
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """A table whose cells are shaded from -1 (a warning's colour) through 0 (none) to 1."""
 
     title: str
     corner: str
-    columns: list[str]
-    rows: list[tuple[str, list[tuple[str, float]]]]
-    note: str = ""
+    names: Sequence[str]
+    columns: Sequence[str]
+    cells: np.ndarray
+    shades: np.ndarray
+    form: str
+    note: str
 
-    @classmethod
-    def of(
-        cls,
-        title: str,
-        corner: str,
-        names: tuple[list[str], list[str]],
-        cells: np.ndarray,
-        shades: np.ndarray,
-        form: str,
-        note: str = "",
-    ) -> "Grid":
-        rows = [
-            (name, [(format(cell, form), float(shade)) for cell, shade in zip(row, tones, strict=True)])
-            for name, row, tones in zip(names[0], cells, shades, strict=True)
+    @property
+    def rows(self) -> list[tuple[str, list[tuple[str, float]]]]:
+        return [
+            (name, [(format(cell, self.form), float(shade)) for cell, shade in zip(row, tones, strict=True)])
+            for name, row, tones in zip(self.names, self.cells, self.shades, strict=True)
         ]
-        return cls(title, corner, names[1], rows, note)
 
 
 def diagnostics(
-    task: Task, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None
+    target: Target, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None
 ) -> list[Chart | Grid]:
-    if task.kind == "regression":
-        step = len(labels) // _MOST_POINTS + 1
-        pairs = zip(task.outputs[:6], labels[::step].T, values[::step].T, strict=False)
-        return [charts.agreement(name, "true", "predicted", (true, said)) for name, true, said in pairs]
-    if task.kind == "multilabel":
-        return [_roc(task, labels, values), _label_errors(task, labels, decide(task, values, thresholds))]
-    return [_confusion(task, labels, decide(task, values, thresholds)), _roc(task, labels, values)]
+    outputs, chosen = target.task.outputs, target.decide(values, thresholds)
+    draw: dict[str, Callable[[], Sequence[Chart | Grid]]] = {
+        "agreement": lambda: _agreement(outputs, labels, values),
+        "confusion": lambda: [_confusion(target, labels, chosen)],
+        "label_errors": lambda: [_label_errors(outputs, labels, chosen)],
+        "roc": lambda: [_roc(outputs, labels, values)],
+    }
+    return [drawn for name in target.diagnostics for drawn in draw[name]()]
 
 
-def _confusion(task: Task, labels: np.ndarray, chosen: np.ndarray) -> Grid:
-    names = list(task.outputs)
-    if task.kind == "binary":
-        names, labels, chosen = (
-            list(task.classes or "01"),
-            np.hstack([1 - labels, labels]),
-            np.hstack([1 - chosen, chosen]),
-        )
+def _agreement(outputs: Sequence[str], labels: np.ndarray, values: np.ndarray) -> list[Chart]:
+    step = len(labels) // _MOST_POINTS + 1
+    pairs = zip(outputs[:6], labels[::step].T, values[::step].T, strict=False)
+    return [charts.agreement(name, "true", "predicted", (true, said)) for name, true, said in pairs]
+
+
+def _confusion(target: Target, labels: np.ndarray, chosen: np.ndarray) -> Grid:
+    names, labels, chosen = target.class_names, target.as_classes(labels), target.as_classes(chosen)
     counts = np.zeros((len(names), len(names)), np.int64)
     np.add.at(counts, (labels.argmax(axis=1), chosen.argmax(axis=1)), 1)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     shades = np.where(np.eye(len(names), dtype=bool), shares, -np.sqrt(shares))
     shown, note = _most(counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal(), "most confused")
     names, kept = [names[k] for k in shown], np.ix_(shown, shown)
-    return Grid.of(
-        "Confusion matrix", "true \\ predicted", (names, names), counts[kept], shades[kept], ",", note
-    )
+    return Grid("Confusion matrix", "true \\ predicted", names, names, counts[kept], shades[kept], ",", note)
 
 
-def _label_errors(task: Task, labels: np.ndarray, chosen: np.ndarray) -> Grid:
+def _label_errors(outputs: Sequence[str], labels: np.ndarray, chosen: np.ndarray) -> Grid:
     true, said = labels >= 0.5, chosen >= 0.5
     counts = np.column_stack([cells.sum(axis=0) for cells in (true & said, true & ~said, ~true & said)])
     shades = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1) * [1, -1, -1]
     shown, note = _most(counts[:, 1:].sum(axis=1), "most often wrong")
-    names = ([task.outputs[k] for k in shown], ["found", "missed", "false alarm"])
-    return Grid.of("Errors by label", "label", names, counts[shown], shades[shown], ",", note)
+    names, columns = [outputs[k] for k in shown], ["found", "missed", "false alarm"]
+    return Grid("Errors by label", "label", names, columns, counts[shown], shades[shown], ",", note)
 
 
-def _roc(task: Task, labels: np.ndarray, values: np.ndarray) -> Chart:
+def _roc(outputs: Sequence[str], labels: np.ndarray, values: np.ndarray) -> Chart:
     found = []
-    for name, positive, scores in zip(task.outputs, labels.T >= 0.5, values.T, strict=True):
+    for name, positive, scores in zip(outputs, labels.T >= 0.5, values.T, strict=True):
         if positive.any() and not positive.all():
             across, up, _ = roc_curve(positive, scores)
             kept = np.unique(np.linspace(0, len(up) - 1, 400).astype(int))
@@ -97,31 +89,31 @@ def _roc(task: Task, labels: np.ndarray, values: np.ndarray) -> Chart:
     return chart
 
 
-def fold_balance(task: Task, truth: Truth) -> Grid:
+def fold_balance(target: Target, truth: Truth) -> Grid:
     """Each fold's rows, groups and labels, shaded by how far each is from an even share."""
-    folds = np.unique(truth.folds)
+    outputs, folds = target.task.outputs, np.unique(truth.folds)
     parts = [truth.where(truth.folds == fold) for fold in folds]
     lines = {"rows": [len(part.ids) for part in parts]}
     if len(np.unique(truth.groups)) < len(truth.ids):
         lines["groups"] = [len(np.unique(part.groups)) for part in parts]
     sizes = np.array(list(lines.values()), np.float64)
-    if task.kind == "regression":
-        shown, note = np.arange(len(task.outputs))[:_MOST_CLASSES], ""
+    if not target.has_classes:
+        shown, note = np.arange(len(outputs))[:_MOST_CLASSES], ""
         labels = np.array([part.labels.mean(axis=0) for part in parts]).T[shown]
-        names = [f"mean {task.outputs[k]}" for k in shown]
+        names = [f"mean {outputs[k]}" for k in shown]
         scale = truth.labels.std(axis=0)[shown]
     else:
         shown, note = _most(-truth.labels.sum(axis=0), "rarest")
         labels = np.array([part.labels.sum(axis=0) for part in parts]).T[shown].round()
-        names, scale = [task.outputs[k] for k in shown], labels.mean(axis=1)
+        names, scale = [outputs[k] for k in shown], labels.mean(axis=1)
     cells, scale = np.vstack([sizes, labels]), np.concatenate([sizes.mean(axis=1), scale])
     off = np.abs(cells - cells.mean(axis=1, keepdims=True))
-    if task.kind != "regression":
+    if target.has_classes:
         off = np.maximum(off - 1, 0)  # Rows cannot be split, so the first is free.
     off /= np.maximum(scale, 1e-9)[:, None]
     note = f"Red grows with the distance from an even share, and is full at 25%. {note}"
     names_across = [f"fold {fold}" for fold in folds]
-    return Grid.of("", "", ([*lines, *names], names_across), cells, -np.minimum(off * 4, 1), ",.7g", note)
+    return Grid("", "", [*lines, *names], names_across, cells, -np.minimum(off * 4, 1), ",.7g", note)
 
 
 def correlations(blend: BlendRecord) -> Grid:
@@ -129,15 +121,8 @@ def correlations(blend: BlendRecord) -> Grid:
     cells = np.array(blend.correlations)
     numbers = [str(number) for number in range(1, len(cells) + 1)]
     shades = (cells - cells.min()) / max(1 - cells.min(), 1e-9)
-    return Grid.of(
-        "Correlations between members",
-        "",
-        (numbers, numbers),
-        cells,
-        shades,
-        ".2f",
-        "Paler pairs differ more, and have more to give each other.",
-    )
+    note = "Paler pairs differ more, and have more to give each other."
+    return Grid("Correlations between members", "", numbers, numbers, cells, shades, ".2f", note)
 
 
 def _most(amounts: np.ndarray, which: str) -> tuple[np.ndarray, str]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.predictions import Predictions
@@ -13,8 +12,15 @@ from foldwise.artifacts.recipe import dotted
 from foldwise.artifacts.runs import FitResult, PredictionRecord, RunFolder, RunRecord
 from foldwise.artifacts.task import Task
 from foldwise.blending.assessment import assess
-from foldwise.blending.member_runs import is_predicted, load_checked, same_outputs
-from foldwise.blending.members import Member, Truth, caveats, on_common_rows
+from foldwise.blending.members import (
+    Member,
+    Truth,
+    caveats,
+    is_predicted,
+    load_checked,
+    on_common_rows,
+    same_outputs,
+)
 from foldwise.config import Config
 from foldwise.config.ensemble import EnsembleConfig
 from foldwise.core.errors import InputError
@@ -99,10 +105,7 @@ def _run(folder: RunFolder, metric: Metric, truth: Truth) -> Run:
 def _from_fits(folder: RunFolder, fits: list[FitResult], task: Task) -> Predictions | None:
     """The finished folds' own predictions, averaged over seeds."""
     parts = [load_checked(folder, folder.fit(fit.fit).oof, task) for fit in fits if fit.fit.fold is not None]
-    if not parts:
-        return None
-    mean = pd.concat([pd.DataFrame(part.values, part.ids) for part in parts]).groupby(level=0).mean()
-    return Predictions(mean.index.to_numpy(object), mean.to_numpy())
+    return replace(Predictions.mean(parts, np.float32), folds=None) if parts else None
 
 
 def _settings(stored: dict[str, Any]) -> dict[str, str]:

@@ -6,8 +6,6 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit, softmax
 
-from foldwise.artifacts.task import Task
-
 
 class OutputTransform(BaseModel):
     link: Literal["softmax", "sigmoid", "linear"]
@@ -18,15 +16,6 @@ class OutputTransform(BaseModel):
     """Regression learns standardised targets."""
     to_task: list[list[float]] | None = None
     """For a finer label: the task's mean label within each fine class."""
-
-    @classmethod
-    def for_task(cls, task: Task, labels: np.ndarray) -> Self:
-        """`labels` are the training rows'."""
-        if task.kind != "regression":
-            return cls(link="softmax" if task.kind == "multiclass" else "sigmoid", names=list(task.outputs))
-        offset, spread = labels.mean(0, np.float64), labels.std(0, np.float64)
-        scale = np.where(spread > 0, spread, 1.0)
-        return cls(link="linear", names=list(task.outputs), offset=offset.tolist(), scale=scale.tolist())
 
     @classmethod
     def for_fine_label(cls, names: list[str], fine: np.ndarray, labels: np.ndarray) -> Self:

@@ -14,7 +14,7 @@ from foldwise.data.competition import Competition
 from foldwise.modeling.metadata import Metadata
 from foldwise.modeling.spec import ModelSpec
 from foldwise.runtime.job import Job, Sources
-from foldwise.targets.balance import class_weights, sampling_weights
+from foldwise.targets import target_for
 from foldwise.targets.output import OutputTransform
 
 
@@ -50,7 +50,7 @@ def plan_lesson(
     labels: np.ndarray,
 ) -> FoldData:
     """Whatever is fitted here is fitted on the `train` rows alone."""
-    task = competition.task
+    task, target = competition.task, target_for(competition.task)
     if not len(train):
         raise InputError("A fold has no training rows with a usable image.", "Add images, or use more folds.")
     if config.train.fine_label:
@@ -58,7 +58,7 @@ def plan_lesson(
         head = OutputTransform.for_fine_label(names, fine[train], labels[train])
         targets = np.eye(len(names), dtype=np.float32)[fine]
     else:
-        head = OutputTransform.for_task(task, labels[train])
+        head = target.output_transform(labels[train])
         targets = head.targets(labels)
     columns = _metadata_columns(config, competition)
     metadata = Metadata.fit(columns.iloc[train])
@@ -73,8 +73,8 @@ def plan_lesson(
         stored_size=stored_size,
         image_options=config.task.images,
     )
-    weights = class_weights(config.train, task, head, targets[train])
-    sampling = sampling_weights(task, labels[train]) if config.train.balanced_sampling else None
+    weights = target.class_weights(config.train, head, targets[train])
+    sampling = target.sampling_weights(labels[train]) if config.train.balanced_sampling else None
     return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling)
 
 
@@ -89,12 +89,7 @@ def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[np.ndarray, np.ndar
     )
     labels = labels.copy()
     labels[competition.test] = taught
-    if competition.task.kind == "regression":
-        confidence = np.ones(len(ids))
-    elif competition.task.kind == "multiclass":
-        confidence = taught.max(1)
-    else:
-        confidence = np.maximum(taught, 1 - taught).min(1)
+    confidence = target_for(competition.task).confidence(taught)
     sure = competition.test[confidence >= job.config.train.pseudo_labels.min_confidence]
     console.say(f"Pseudo-labels: {len(sure):,} of {len(ids):,} test rows join the training rows.")
     return labels, sure

@@ -16,12 +16,12 @@ from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.core.files import locked
 from foldwise.data.order import steps_per_epoch
 from foldwise.inference.rows import held_out
-from foldwise.metrics.metric import metric_for
 from foldwise.modeling.backbone import Weights
 from foldwise.modeling.checkpoint import read_checkpoint, save_checkpoint
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Stopped
 from foldwise.runtime.job import Job, Sources
+from foldwise.targets import metric_for
 from foldwise.training import resume, schedule
 from foldwise.training.fold_data import fold_data_for
 from foldwise.training.monitor import Monitor, epoch_line

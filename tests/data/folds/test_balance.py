@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foldwise.config import load_config
-from foldwise.data.folds.stratify import assign, strata
+from foldwise.data.folds.stratify import assign
 from foldwise.data.tables import load_competition
+from foldwise.targets import target_for
 
 
 def assert_fair(members, groups, folds, count):
@@ -40,7 +41,7 @@ def test_the_real_tables_in_two_to_eight_folds(shared, name):
         else pd.factorize(competition.groups[competition.train])[0]
     )
     for count in range(2, 9):
-        members = strata(competition.task, competition.labels[competition.train], count)[1]
+        members = target_for(competition.task).strata(competition.labels[competition.train], count)[1]
         folds = assign(members, groups, count, 0)
         assert_fair(members, groups, folds, count)
         if name == "melanoma":

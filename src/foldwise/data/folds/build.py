@@ -9,6 +9,7 @@ from foldwise.core.errors import InputError
 from foldwise.data.competition import Competition
 from foldwise.data.folds import imported, links, stratify
 from foldwise.data.folds.table import FoldTable
+from foldwise.targets import target_for
 
 
 def build_folds(
@@ -35,8 +36,8 @@ def build_folds(
         folds = np.full(train_count, -1)
         labels = competition.labels[:train_count][validated]
         _require_enough(groups[validated], config.count)
-        members = stratify.strata(competition.task, labels, config.count)[1]
-        folds[validated] = stratify.assign(members, groups[validated], config.count, config.seed)
+        strata = target_for(competition.task).strata(labels, config.count)[1]
+        folds[validated] = stratify.assign(strata, groups[validated], config.count, config.seed)
     else:
         folds = imported.checked(config, competition, np.where(validated, given, -1), groups)
     return FoldTable(path, folds, groups, _allowed(folds, links.components(labelled_count, ties)) & kept)

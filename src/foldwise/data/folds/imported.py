@@ -6,9 +6,10 @@ import pandas as pd
 from foldwise.config.task import FoldsConfig
 from foldwise.core import console, csv
 from foldwise.core.errors import InputError, some
+from foldwise.core.table import Table
 from foldwise.data.competition import Competition
-from foldwise.data.tables.sample import id_column_of
-from foldwise.data.tables.table import Table, find_ids
+from foldwise.data.tables.table import find_ids
+from foldwise.targets.sample import id_column_of
 
 
 def read_folds(config: FoldsConfig, competition: Competition) -> np.ndarray:

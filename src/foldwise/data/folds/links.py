@@ -9,9 +9,10 @@ import pandas as pd
 from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import InputError
+from foldwise.core.table import Table
 from foldwise.data.competition import Competition
 from foldwise.data.storage import Root
-from foldwise.data.tables.table import Table, find_ids, stems
+from foldwise.data.tables.table import find_ids, open_table, stems
 
 NO_PAIRS = np.empty((0, 2), np.int64)
 
@@ -52,7 +53,7 @@ def listed_duplicates(config: Config, root: str, competition: Competition) -> np
     """Pairs of rows, from the tables in task.duplicates."""
     reader = Root(root)
     paths = [path for pattern in config.task.duplicates for path in _matching(reader, pattern)]
-    pairs = [_pairs(Table.read(reader, path, "task.duplicates"), competition.ids) for path in paths]
+    pairs = [_pairs(open_table(reader, path, "task.duplicates"), competition.ids) for path in paths]
     return np.unique(np.sort(np.concatenate([NO_PAIRS, *pairs]), axis=1), axis=0)
 
 

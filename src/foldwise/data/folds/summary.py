@@ -6,8 +6,9 @@ from foldwise.core import console
 from foldwise.core.errors import some
 from foldwise.data.competition import Competition
 from foldwise.data.folds.balance import excess
-from foldwise.data.folds.stratify import strata, totals
+from foldwise.data.folds.stratify import totals
 from foldwise.data.folds.table import FoldTable
+from foldwise.targets import target_for
 
 _MOST_LABELS_SHOWN = 30
 
@@ -31,8 +32,9 @@ def describe_folds(competition: Competition, table: FoldTable) -> None:
     """Each fold's size and class mix, then whatever could not be shared out evenly."""
     placed = table.folds >= 0
     folds, groups = table.folds[placed], table.groups[placed]
-    names, members = strata(competition.task, competition.labels[competition.train][placed], table.count)
-    held, sizes = totals(members, folds, table.count), np.bincount(folds)
+    target = target_for(competition.task)
+    names, strata = target.strata(competition.labels[competition.train][placed], table.count)
+    held, sizes = totals(strata, folds, table.count), np.bincount(folds)
 
     lines = [["validation rows", *(f"{size:,}" for size in sizes)]]
     if grouped := len(np.unique(groups)) < len(groups):
@@ -41,7 +43,7 @@ def describe_folds(competition: Competition, table: FoldTable) -> None:
     if len(competition.extra):
         barred = (~table.allowed[:-1, competition.extra]).sum(axis=1)
         lines.append(["extra rows kept out", *(f"{count:,}" for count in barred)])
-    prefix = "class " if competition.task.kind == "multiclass" else ""
+    prefix = "class " if target.one_hot else ""
     for name, counts in list(zip(names, held.T, strict=True))[:_MOST_LABELS_SHOWN]:
         lines.append(
             [prefix + name, *(f"{n:,} {n / size:6.1%}" for n, size in zip(counts, sizes, strict=True))]
@@ -51,15 +53,15 @@ def describe_folds(competition: Competition, table: FoldTable) -> None:
         console.say(f"  and {len(names) - _MOST_LABELS_SHOWN:,} more labels")
     if not placed.all():
         console.say(f"Rows that no fold validates on (fold -1): {(~placed).sum():,}.")
-    if competition.task.kind != "regression":
-        _warn_uneven(names, members, held, groups if grouped else None)
+    if target.has_classes:
+        _warn_uneven(names, strata, held, groups if grouped else None)
 
 
-def _warn_uneven(names: list[str], members: np.ndarray, held: np.ndarray, groups: np.ndarray | None) -> None:
+def _warn_uneven(names: list[str], strata: np.ndarray, held: np.ndarray, groups: np.ndarray | None) -> None:
     count, rare, uneven = len(held), [], []
     for at in np.flatnonzero((held.min(axis=0) == 0) | (excess(held) > 1)):
         rows = int(held[:, at].sum())
-        spread = rows if groups is None else len(np.unique(groups[members[:, at]]))
+        spread = rows if groups is None else len(np.unique(groups[strata[:, at]]))
         if spread < count:
             within = "" if spread == rows else f" in {_counted(spread, 'group')}"
             rare.append(f'"{names[at]}" ({_counted(rows, "row")}{within})')

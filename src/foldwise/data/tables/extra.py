@@ -6,10 +6,12 @@ from foldwise.artifacts.task import Task
 from foldwise.config.task import ExtraData, TaskConfig
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
-from foldwise.data.tables import labels, long_form
+from foldwise.core.table import Table
 from foldwise.data.tables.layout import CLASS_FOLDER_COLUMNS, Layout
-from foldwise.data.tables.part import Part, clean_ids, make_part
-from foldwise.data.tables.table import Table, remapped
+from foldwise.data.tables.part import Part, make_part
+from foldwise.data.tables.table import clean_ids, open_table, remapped, widen
+from foldwise.targets import target_for
+from foldwise.targets.labels import flags
 
 
 def extra_part(config: TaskConfig, number: int, main: Layout, task: Task, columns: list[str]) -> Part:
@@ -28,14 +30,14 @@ def extra_part(config: TaskConfig, number: int, main: Layout, task: Task, column
         f"Translate it in {key}: `remap: {{{task.targets[0]}: {{OLD: NEW}}}}`. A NEW of null drops the row."
     )
     if task.encoding == "long":
-        table, values, names = long_form.widen(table, task.id, labels.flags(table, task.targets[0], remedy))
+        table, values, names = widen(table, task.id, flags(table, task.targets[0], remedy))
         if names != task.outputs:
             raise InputError(
                 f"{table.name} ({key}) has the labels {some(names, 12)}.",
                 f"It needs {some(task.outputs, 12)}.",
             )
     else:
-        values = labels.encode(table, task, remedy)
+        values = target_for(task).encode(table, remedy)
     images_key = f"{key}.train_images"
     images = images or layout.images(table[task.id], "train", images_key) or "train_images"
     return make_part(table, task, values, config.group, layout.location, images, images_key)
@@ -58,7 +60,7 @@ def _read(
     if path is None and extra.root is not None:
         path = layout.training_table(f"{key}.train")
     if path is not None:
-        table = Table.read(layout.root, path, f"{key}.train", [*sources.values(), *columns])
+        table = open_table(layout.root, path, f"{key}.train", [*sources.values(), *columns])
     elif extra.root is None and images is None:
         raise InputError(f"{key} names no data.", "Give it a root, a train table or train_images.")
     else:

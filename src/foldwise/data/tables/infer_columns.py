@@ -7,9 +7,9 @@ import pandas as pd
 
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
+from foldwise.core.table import Table
 from foldwise.data.readers import is_image
-from foldwise.data.tables.labels import are_flags, distinct
-from foldwise.data.tables.table import Table
+from foldwise.targets.labels import are_flags
 
 _ID_NAME = re.compile(r"id$|^id|image|img|file|name|path|photo", re.I)
 _LABEL_NAME = re.compile(r"(label|target|class|category|y)(s|es)?", re.I)
@@ -48,13 +48,13 @@ def infer_targets(
         return tuple(shared)
     if len(asked) > 2:  # The sample may have a column for each class.
         classes = [
-            column for column in columns if len(distinct(train, column) & set(asked)) >= len(asked) // 2
+            column for column in columns if len(train.distinct(column) & set(asked)) >= len(asked) // 2
         ]
         columns = classes or columns
     if test is not None:
         columns = [column for column in columns if not csv.find_column(test.columns, column)] or columns
     columns = list(filter(_LABEL_NAME.fullmatch, columns)) or columns
-    if len(columns) == 1 or (columns and all(are_flags(distinct(train, column)) for column in columns)):
+    if len(columns) == 1 or (columns and all(are_flags(train.distinct(column)) for column in columns)):
         return tuple(columns)
     raise InputError(
         f"{train.name}: cannot tell which column holds the labels.",

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from foldwise.core.errors import InputError, some
+from foldwise.core.table import Table
 from foldwise.data.readers import is_image, is_slow_to_read, is_tfrecord
 from foldwise.data.storage import Root
-from foldwise.data.tables.table import Table, stems
+from foldwise.data.tables.table import stems
 
 _TABLE = re.compile(r"\.([ct]sv|csv\.zip)$", re.I)
 _NOT_TRAINING = re.compile(r"sample|submission|solution|duplicate|(^|[^a-z])test")

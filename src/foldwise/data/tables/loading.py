@@ -10,16 +10,18 @@ from foldwise.artifacts.task import Task
 from foldwise.config import Config
 from foldwise.config.task import TaskConfig
 from foldwise.core.errors import InputError, some
+from foldwise.core.table import Table
 from foldwise.data.competition import Competition
-from foldwise.data.tables import labels, long_form
 from foldwise.data.tables.extra import extra_part
 from foldwise.data.tables.infer_columns import infer_id, infer_targets, likely_group
-from foldwise.data.tables.infer_task import infer_task, make_task
 from foldwise.data.tables.layout import CLASS_FOLDER_COLUMNS, Layout
-from foldwise.data.tables.part import DICOM_GROUP, Part, clean_ids, groups_of, joined, make_part
-from foldwise.data.tables.sample import id_column_of, read_sample
-from foldwise.data.tables.table import Table, plain, remapped
-from foldwise.data.tables.unlabelled import read_test_table, unlabelled_part
+from foldwise.data.tables.part import DICOM_GROUP, Part, groups_of, joined, make_part
+from foldwise.data.tables.table import clean_ids, looks_long, open_table, remapped, widen
+from foldwise.data.tables.unlabelled import read_sample, read_test_table, unlabelled_part
+from foldwise.targets import target_for
+from foldwise.targets.infer_task import infer_task, long_task, may_be_long
+from foldwise.targets.labels import flags
+from foldwise.targets.sample import id_column_of
 
 _IMAGES = "task.train_images"
 _VALIDATION = "val(id(ation)?)?([^a-z]|$)"
@@ -36,7 +38,7 @@ def load_competition(config: Config, root: str) -> Competition:
     else:
         named = [name for name in (wanted.id, *wanted.target, wanted.group, *wanted.remap) if name]
         expect = [*named, *(sample.columns if sample is not None else ()), *config.model.metadata]
-        images, table = wanted.train_images, Table.read(layout.root, path, "task.train", expect)
+        images, table = wanted.train_images, open_table(layout.root, path, "task.train", expect)
     columns = table.columns
     test_table = read_test_table(wanted, layout, columns)
 
@@ -98,8 +100,7 @@ def _labelled(
     wanted: TaskConfig, layout: Layout, table: Table, sample: Table | None, test: Table | None
 ) -> tuple[Table, Task, np.ndarray]:
     """The table with one row an image, its task and its labels."""
-    if not len(table):
-        raise InputError(f"{table.name} has no rows.", "It needs a row for each image.")
+    table.require_rows()
     for column in wanted.target:
         table.require(column, "task.target")
     if wanted.group and not wanted.group.startswith(DICOM_GROUP):
@@ -112,26 +113,18 @@ def _labelled(
         raise InputError(f'task.id and task.target are both "{id_column}".', "Correct one of them.")
     table = clean_ids(remapped(table, wanted.remap, "task.remap", targets), id_column, "task.id")
 
-    if _is_long(wanted, layout, table, id_column, targets):
-        table, values, names = long_form.widen(table, id_column, labels.flags(table, targets[0]))
-        task = make_task(wanted, id_column, "multilabel", targets=targets, outputs=names, encoding="long")
-        return table, task, values
-    answers = pd.DataFrame() if sample is None else sample.frame.drop(columns=id_column_of(sample, id_column))
-    task = infer_task(wanted, table, id_column, targets, answers)
-    return table, task, labels.encode(table, task, "Correct it, or check task.kind and task.classes.")
-
-
-def _is_long(
-    wanted: TaskConfig, layout: Layout, table: Table, id_column: str, targets: tuple[str, ...]
-) -> bool:
-    if len(targets) > 1 or wanted.kind not in (None, "multilabel"):
-        return False
-    first_labels = table[targets[0]][:1000]
-    if sum(labels.are_flags([plain(text)]) for text in first_labels) < 0.8 * len(first_labels):
-        return False
-    # 17_left and 17_right are two images, if there are files of those names.
     ids = table[id_column]
-    return long_form.looks_long(ids) and (wanted.kind == "multilabel" or not layout.has_images(ids[:100]))
+    # 17_left and 17_right are two images, if there are files of those names.
+    if (
+        may_be_long(wanted, table, targets)
+        and looks_long(ids)
+        and (wanted.kind or not layout.has_images(ids[:100]))
+    ):
+        table, values, names = widen(table, id_column, flags(table, targets[0]))
+        return table, long_task(wanted, id_column, targets, names), values
+    answers = pd.DataFrame() if sample is None else sample.frame.drop(columns=id_column_of(sample, id_column))
+    task = infer_task(wanted, table, id_column, targets, Table("the sample", answers))
+    return table, task, target_for(task).encode(table, "Correct it, or check task.kind and task.classes.")
 
 
 def _groups(group: str | None, labelled: list[Part], test: Part | None, cache: Path) -> np.ndarray | None:

@@ -10,9 +10,9 @@ import pandas as pd
 from foldwise.artifacts.task import Task
 from foldwise.core.errors import InputError
 from foldwise.core.records import key_of
+from foldwise.core.table import MISSING, Table, each_distinct, plain
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFolder
-from foldwise.data.tables.table import MISSING, Table, each_distinct, plain
 
 DICOM_GROUP = "dicom:"
 
@@ -27,20 +27,6 @@ class Part:
     """Rows that were left out for saying the same as an earlier one."""
 
 
-def clean_ids(table: Table, column: str, key: str) -> Table:
-    table.require(column, key)
-    if not len(table):
-        raise InputError(f"{table.name} has no rows.", "It needs a row for each image.")
-    table.refuse(column, table[column] == "", "", "Fill it in, or remove the row.")
-    if table[column][-1].lower() in ("total", "grand total"):
-        table.refuse(
-            column, table[column] == table[column][-1], "is a sum and not an image", "Remove the row."
-        )
-    if all(plain(text) != text for text in table[column]):
-        return table.with_column(column, each_distinct(plain, table[column]))
-    return table
-
-
 def make_part(
     table: Table, task: Task, labels: np.ndarray, group: str | None, root: str, images: str, key: str
 ) -> Part:
@@ -52,8 +38,7 @@ def make_part(
         table = table.with_column(column, each_distinct(_value, table[column]))
     groups = table[group] if group in table.columns else np.full(len(table), "", object)
 
-    again = np.zeros(len(table), bool)
-    again[1:] = table[task.id][1:] == table[task.id][:-1]
+    again = table.frame[task.id].duplicated().to_numpy()
     at = np.flatnonzero(again)
     _refuse_conflicts(table, task.id, at[(labels[at] != labels[at - 1]).any(axis=1)], "label")
     for column in others:

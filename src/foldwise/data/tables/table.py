@@ -1,10 +1,6 @@
-"""A table with its name, and the cleaning that every labelled table gets."""
+"""Open a table under the root, and give it the cleaning that every labelled table gets."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from decimal import Decimal
-from typing import Self
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,71 +8,39 @@ import pandas as pd
 from foldwise.config.task import Remap
 from foldwise.core import csv
 from foldwise.core.errors import InputError, suggest
+from foldwise.core.table import Table, each_distinct, plain
+from foldwise.data.readers import is_image
 from foldwise.data.readers.matching import stem
 from foldwise.data.storage import Root
+from foldwise.targets.sample import split_ids
 
-MISSING = frozenset(("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL"))
-# A comma before three zeros may separate thousands. An exponent needs its sign: 12e45 is a hexadecimal id.
-_NUMBER = re.compile(r"-?\d+(\.0+|,00?|([.,]\d+)?[eE][-+]\d\d?)")
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    frame: pd.DataFrame
-    """Text, indexed by line in the file."""
-
-    @classmethod
-    def read(cls, root: Root, path: str, key: str, expect: Sequence[str] = (), respell: bool = True) -> Self:
-        """The table at `path` under `root`, which the config's `key` names."""
-        if path.endswith(".csv.zip") and len(inside := root.list(path)) == 1:
-            path = f"{path}/{inside[0]}"
-        if not root.exists(path) or root.is_dir(path):
-            tables = [name for name in root.list() if name.lower().endswith(".csv")]
-            raise InputError(
-                f"{root.show(path)}: there is no such table ({key}).",
-                suggest(path, tables) if tables else "Check task.root: it holds no CSV file.",
-            )
-        return cls(path, csv.read_table(root.read(path), path, expect, respell=respell))
-
-    @property
-    def columns(self) -> list[str]:
-        return list(self.frame.columns)
-
-    def __len__(self) -> int:
-        return len(self.frame)
-
-    def __getitem__(self, column: str) -> np.ndarray:
-        return self.frame[column].to_numpy(object)
-
-    def take(self, rows: np.ndarray) -> Self:
-        return replace(self, frame=self.frame.iloc[rows])
-
-    def with_column(self, column: str, values: np.ndarray) -> Self:
-        frame = self.frame.copy(deep=False)
-        frame[column] = pd.Series(values, frame.index, object)
-        return replace(self, frame=frame)
-
-    def require(self, column: str, key: str) -> None:
-        csv.require_column(self.frame, column, self.name, key)
-
-    def refuse(self, column: str, wrong: np.ndarray, cause: str, remedy: str) -> None:
-        """Raise if any row is `wrong`."""
-        if wrong.any():
-            raise csv.cell_error(self.frame, column, self.name, wrong, cause, remedy)
+_ROWS_LOOKED_AT = 5_000
+_MOST_LABELS = 200
 
 
-def each_distinct(function: Callable[[str], object], texts: np.ndarray, dtype: type = object) -> np.ndarray:
-    """`function` of each text, called once for each distinct one."""
-    codes, distinct = pd.factorize(texts)
-    return np.array([function(text) for text in distinct], dtype)[codes]
+def open_table(root: Root, path: str, key: str, expect: Sequence[str] = (), respell: bool = True) -> Table:
+    """The table at `path` under `root`, which the config's `key` names."""
+    if path.endswith(".csv.zip") and len(inside := root.list(path)) == 1:
+        path = f"{path}/{inside[0]}"
+    if not root.exists(path) or root.is_dir(path):
+        tables = [name for name in root.list() if name.lower().endswith(".csv")]
+        raise InputError(
+            f"{root.show(path)}: there is no such table ({key}).",
+            suggest(path, tables) if tables else "Check task.root: it holds no CSV file.",
+        )
+    return Table(path, csv.read_table(root.read(path), path, expect, respell=respell))
 
 
-def plain(text: str) -> str:
-    """1.0 and 1.0e+00 as 1, which is how pandas, NumPy and spreadsheets often write it."""
-    if _NUMBER.fullmatch(text) and (number := Decimal(text.replace(",", "."))) == int(number):
-        return str(int(number))
-    return text
+def clean_ids(table: Table, column: str, key: str) -> Table:
+    table.require(column, key)
+    table.require_rows()
+    ids = table[column]
+    table.refuse(column, ids == "", "", "Fill it in, or remove the row.")
+    if ids[-1].lower() in ("total", "grand total"):
+        table.refuse(column, ids == ids[-1], "is a sum and not an image", "Remove the row.")
+    if all(plain(text) != text for text in ids):
+        return table.with_column(column, each_distinct(plain, ids))
+    return table
 
 
 def stems(ids: Iterable[str]) -> np.ndarray:
@@ -112,3 +76,36 @@ def remapped(table: Table, remap: Remap, key: str, targets: Sequence[str]) -> Ta
 def _replaced(values: np.ndarray, changes: dict[str, str | None]) -> np.ndarray:
     new = {plain(old): value for old, value in changes.items()}
     return each_distinct(lambda text: new.get(plain(text), new.get("*", text) if text else text), values)
+
+
+def looks_long(ids: np.ndarray) -> bool:
+    """Whether ids are written IMAGE_LABEL, as RSNA's are, and most images come with most of the labels."""
+    endings = {text.rpartition("_")[2] for text in ids[:_ROWS_LOOKED_AT]}
+    if len(endings) > _MOST_LABELS or any(is_image(word) or word.isdigit() for word in endings):
+        return False
+    some_images = {text.rpartition("_")[0] for text in ids[:20]} - {""}
+    enough = len(some_images) * max(1, len(endings) / 2)
+    # An image's rows usually come together. Only if they do not is the whole table searched.
+    return any(
+        len({text for text in rows if text.rpartition("_")[0] in some_images}) > enough
+        for rows in (ids[:_ROWS_LOOKED_AT], ids)
+    )
+
+
+def widen(table: Table, id_column: str, values: np.ndarray) -> tuple[Table, np.ndarray, tuple[str, ...]]:
+    """One row an image: its table, its labels and their names. `values` is the label of each long row."""
+    image_of, images, label_of, names = split_ids(table[id_column])
+    table.refuse(id_column, (images == "")[image_of], "is not written IMAGE_LABEL", "Correct it.")
+    labels = np.full((len(images), len(names)), np.nan, np.float32)
+    labels[image_of, label_of] = values
+    changed = labels[image_of, label_of] != values
+    table.refuse(id_column, changed, "is given again with another label", "Remove the row that is wrong.")
+    wide = table.take(np.unique(image_of, return_index=True)[1]).with_column(id_column, images)
+    absent = np.isnan(labels)
+    if absent.any():
+        # A label that most images lack is a typo, and its own rows are the ones to show.
+        rare = absent.mean(axis=0) > 0.5
+        table.refuse(id_column, rare[label_of], "ends in a label that most images lack", "Correct it.")
+        label = int(absent.any(axis=0).argmax())
+        wide.refuse(id_column, absent[:, label], f'has no row for "{names[label]}"', "Add the row.")
+    return wide, labels, tuple(names)

@@ -6,17 +6,33 @@ import pandas as pd
 from foldwise.artifacts.task import Task
 from foldwise.config.task import TaskConfig
 from foldwise.core import csv
+from foldwise.core.errors import InputError
+from foldwise.core.table import Table
 from foldwise.data.tables.layout import Layout
-from foldwise.data.tables.part import Part, clean_ids, make_part
-from foldwise.data.tables.sample import SampleSubmission, id_column_of
-from foldwise.data.tables.table import Table, find_ids, remapped
+from foldwise.data.tables.part import Part, make_part
+from foldwise.data.tables.table import clean_ids, find_ids, open_table, remapped
+from foldwise.targets import target_for
+from foldwise.targets.sample import SampleSubmission, id_column_of
 
 _KEY = "task.test_images"
 
 
+def read_sample(config: TaskConfig, layout: Layout) -> Table | None:
+    """Its header keeps its own spelling, which is the one that Kaggle checks."""
+    if (path := config.sample_submission or layout.sample()) is None:
+        return None
+    expect = [name for name in (config.id, *config.target) if name]
+    table = open_table(layout.root, path, "task.sample_submission", expect, respell=False)
+    if len(table.columns) < 2:
+        raise InputError(
+            f'{path} has only the column "{table.columns[0]}".', "It needs the ids and at least one answer."
+        )
+    return table
+
+
 def read_test_table(config: TaskConfig, layout: Layout, expect: list[str]) -> Table | None:
     path = config.test or layout.test_table()
-    return Table.read(layout.root, path, "task.test", expect) if path else None
+    return open_table(layout.root, path, "task.test", expect) if path else None
 
 
 def unlabelled_part(
@@ -28,7 +44,7 @@ def unlabelled_part(
         remap = {column: changes for column, changes in config.remap.items() if column in test.columns}
         test = remapped(test, remap, "task.remap", ())
     if sample is not None and len(sample):
-        table = _sample_rows(SampleSubmission(sample, task), test)
+        table = _sample_rows(target_for(task).sample(sample), test)
     elif test is not None and len(test):
         table = test.take(np.flatnonzero(~test.frame[task.id].duplicated()))
     else:
@@ -53,8 +69,8 @@ def _sample_rows(sample: SampleSubmission, test: Table | None) -> Table:
     """A row for each of the sample's images, with what the test table knows about it."""
     id_column = sample.task.id
     sample.table.refuse(sample.id, sample.table[sample.id] == "", "", "Fill it in, or remove the row.")
-    if sample.shape == "long":
-        _ = sample.row_outputs  # Refuses an unknown label now, and not after the training.
+    if sample.is_long:
+        sample.row_outputs()  # Refuses an unknown label now, and not after the training.
     frame = pd.DataFrame({id_column: sample.images}, sample.table.frame.index, dtype=object)
     table = _with_id(Table(sample.table.name, frame.drop_duplicates()), id_column, id_column)
     if test is not None and len(test):

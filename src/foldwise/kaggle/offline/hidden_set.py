@@ -12,8 +12,9 @@ from foldwise.core.files import explained_disk_errors, require_space
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFiles, is_image
 from foldwise.data.tables.layout import Layout
-from foldwise.data.tables.sample import SampleSubmission, id_column_of, read_sample
-from foldwise.data.tables.unlabelled import read_test_table
+from foldwise.data.tables.unlabelled import read_sample, read_test_table
+from foldwise.targets import target_for
+from foldwise.targets.sample import SampleSubmission, id_column_of
 
 
 def write_hidden_set(config: Config, root: str, competition: Competition, count: int, target: Path) -> None:
@@ -23,7 +24,7 @@ def write_hidden_set(config: Config, root: str, competition: Competition, count:
         raise InputError(
             f"{root} has no sample submission to model a test set on.", "Set task.sample_submission."
         )
-    sample = SampleSubmission(table, competition.task)
+    sample = target_for(competition.task).sample(table)
     # Shuffled, as ids on Kaggle are, so that code that leans on sorted rows is found out.
     stems = [str(7_000_000_000 + number) for number in np.random.default_rng(0).permutation(count)]
     ids = [stem + _extension(sample.images[0]) for stem in stems]

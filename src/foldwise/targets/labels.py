@@ -1,35 +1,38 @@
-"""Labels as a table writes them, turned into the array that a Task describes."""
+"""Labels as a table writes them."""
 
 import re
 import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from foldwise.artifacts.task import Task
 from foldwise.core import csv
-from foldwise.core.errors import InputError, some
-from foldwise.data.tables.table import MISSING, Table, each_distinct, plain
+from foldwise.core.errors import some
+from foldwise.core.table import MISSING, Table, are_numbers, each_distinct, plain
 
 FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 _NEVER_A_CLASS = MISSING - {"NA", "null"}
 _LETTERS = set(string.ascii_letters)  # In handwriting, "A" and "a" are two classes.
 _OR_LIST = "Correct it, or list every class in task.classes."
-_FILL_IN = "Fill it in, or remove the row."
 
 
-def distinct(table: Table, column: str) -> set[str]:
-    return {plain(text) for text in pd.unique(table[column])}
+@dataclass(frozen=True)
+class LabelColumns:
+    """What there is to go on, before the task is known."""
+
+    table: Table
+    names: tuple[str, ...]
+    declared: tuple[str, ...]
+    """The classes that the config lists."""
+    asked: Table
+    """The sample submission without its ids."""
 
 
 def are_flags(values: Iterable[str]) -> bool:
     return all(value.lower() in FLAGS for value in values)
-
-
-def are_numbers(values: Iterable[str]) -> bool:
-    return bool(np.isfinite(csv.as_numbers(values)).all())
 
 
 def natural_order(names: Iterable[str]) -> tuple[str, ...]:
@@ -42,8 +45,9 @@ def names_in(text: str) -> list[str]:
     return [plain(name) for name in re.split(r"[\s,;|]+", plain(text)) if name]
 
 
-def require_labels(table: Table, column: str) -> None:
-    table.refuse(column, table.frame[column].isin(_NEVER_A_CLASS).to_numpy(), "is not a label", _FILL_IN)
+def require_labels(table: Table, column: str, allowed: Iterable[str] = ()) -> None:
+    missing = table.frame[column].isin(_NEVER_A_CLASS.difference(allowed)).to_numpy()
+    table.refuse(column, missing, "is not a label", "Fill it in, or remove the row.")
 
 
 def found_classes(table: Table, column: str) -> tuple[str, ...]:
@@ -60,9 +64,7 @@ def found_classes(table: Table, column: str) -> tuple[str, ...]:
 
 def found_names(table: Table, column: str) -> tuple[str, ...]:
     """The same for a column that lists several labels a row, or none."""
-    table.refuse(
-        column, table.frame[column].isin(_NEVER_A_CLASS - {""}).to_numpy(), "is not a label", _FILL_IN
-    )
+    require_labels(table, column, allowed=[""])
     counts = Counter(name for text in table[column] for name in names_in(text))
     table.refuse(column, np.full(len(table), not counts), "", "Check task.target.")
     _refuse_respellings(table, column, counts, names_in)
@@ -86,43 +88,8 @@ def flags(table: Table, column: str, remedy: str = "Correct it.") -> np.ndarray:
     return values
 
 
-def encode(table: Table, task: Task, remedy: str) -> np.ndarray:
-    """float32 (rows, outputs). `remedy` is for a label outside the classes."""
-    column = task.targets[0]
-    if task.kind == "regression":
-        return np.stack([csv.numbers(table.frame, t, table.name) for t in task.targets], 1).astype(np.float32)
-    if task.encoding == "names":
-        return _named(table, column, task.outputs, remedy)
-    if task.kind == "multiclass" and task.encoding == "column":
-        labels = np.zeros((len(table), len(task.outputs)), np.float32)
-        labels[np.arange(len(table)), _class_numbers(table, column, task.outputs, remedy)] = 1
-        return labels
-    if task.classes:
-        return _class_numbers(table, column, task.classes, remedy)[:, None].astype(np.float32)
-    labels = np.stack([flags(table, target, remedy) for target in task.targets], 1)
-    if task.kind == "multiclass" and (wrong := labels.sum(1) != 1).any():
-        raise InputError(
-            f"{table.name}, row {table.frame.index[wrong].min()}: a multiclass row needs exactly one 1 among "
-            f"{some(task.targets)} ({wrong.sum():,} of {len(table):,} rows do not have that).",
-            "Correct it, or set task.kind=multilabel.",
-        )
-    return labels
-
-
-def _class_numbers(table: Table, column: str, classes: Sequence[str], remedy: str) -> np.ndarray:
+def class_numbers(table: Table, column: str, classes: Sequence[str], remedy: str) -> np.ndarray:
     number = {name: at for at, name in enumerate(classes)}
     found = each_distinct(lambda text: number.get(plain(text), -1), table[column], np.int64)
     table.refuse(column, found < 0, f"is not one of the classes, {some(classes, 12)}", remedy)
     return found
-
-
-def _named(table: Table, column: str, outputs: Sequence[str], remedy: str) -> np.ndarray:
-    number = {name: at for at, name in enumerate(outputs)}
-    codes, texts = pd.factorize(table[column])
-    labels = np.zeros((len(texts), len(outputs) + 1), np.float32)  # The last column collects unknown names.
-    for row, text in enumerate(texts):
-        labels[row, [number.get(name, -1) for name in names_in(text)]] = 1
-    table.refuse(
-        column, labels[codes, -1] > 0, f"has a name outside the classes, {some(outputs, 12)}", remedy
-    )
-    return labels[codes, :-1]

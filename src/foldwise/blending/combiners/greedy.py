@@ -1,0 +1,58 @@
+"""Caruana's ensemble selection, over ranks where the metric sees only the order."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from foldwise.blending.combine import Combiner, is_order_only, ranks, weighted_mean
+from foldwise.targets import metric_for
+
+_ROUNDS = 30
+
+
+class Greedy(Combiner):
+    name = "greedy"
+
+    @property
+    def gives_ranks(self) -> bool:
+        return is_order_only(self.task) and len(self.weights) > 1
+
+    def blend(self, weights: np.ndarray, members: Sequence[np.ndarray]) -> np.ndarray:
+        return weighted_mean(weights, self.features(members))
+
+    def features(self, members: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        return [ranks(member) for member in members] if self.gives_ranks and len(members) > 1 else members
+
+    def apply(self, features: Sequence[np.ndarray]) -> np.ndarray:
+        return weighted_mean(self.weights, features)
+
+    def fit(self, labels: np.ndarray, features: Sequence[np.ndarray], thresholds: np.ndarray | None) -> Self:
+        """Add the member that helps most, again and again, and keep the best blend met on the way.
+
+        A member's weight is its share of the picks, and its thresholds are blended along with it.
+        """
+        if len(features) == 1:
+            return self
+        metric = metric_for(self.task)
+        # Single precision halves the sorting, but would blur an amount far from zero.
+        members = [one.astype(np.float32 if metric.outputs.has_classes else np.float64) for one in features]
+        picks, total = np.zeros(len(members)), np.zeros_like(members[0])
+
+        def merit_with(k: int) -> tuple[float, float]:
+            count = int(picks.sum()) + 1
+            values = (total + members[k]) / count
+            cuts = None if thresholds is None else (picks @ thresholds + thresholds[k]) / count
+            merit = metric.merit(metric.formula(labels, metric.answers(values, cuts))(None))
+            # Scores of labels tie often. The closer probabilities then win, not the member listed first.
+            return merit, -float(np.square(values - labels).sum()) if metric.needs_decisions else 0.0
+
+        met = []
+        for _ in range(_ROUNDS):
+            merits = [merit_with(k) for k in range(len(members))]
+            chosen = merits.index(max(merits))
+            picks[chosen] += 1
+            total += members[chosen]
+            met.append((merits[chosen], picks / picks.sum()))
+        return replace(self, weights=max(met, key=lambda entry: entry[0])[1])

@@ -1,0 +1,30 @@
+"""The weighted mean of the members' ranks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from foldwise.blending.combine import Combiner, is_order_only, ranks, weighted_mean
+from foldwise.targets import target_for
+
+
+class Rank(Combiner):
+    name = "rank"
+
+    @property
+    def gives_ranks(self) -> bool:
+        return is_order_only(self.task) and len(self.weights) > 1
+
+    def blend(self, weights: np.ndarray, members: Sequence[np.ndarray]) -> np.ndarray:
+        mean = weighted_mean(weights, [ranks(member) for member in members] if len(members) > 1 else members)
+        if len(members) == 1 or self.gives_ranks:
+            return mean
+        # A rank is neither a probability nor an amount, so each gets the value that the members have there.
+        quantiles = weighted_mean(weights, [np.sort(member, axis=0) for member in members])
+        steps = (np.arange(len(mean)) + 0.5) / len(mean)
+        pairs = zip(ranks(mean).T, quantiles.T, strict=True)
+        values = np.column_stack([np.interp(at, steps, known) for at, known in pairs])
+        if target_for(self.task).one_hot:
+            values += 1e-12
+            values /= values.sum(axis=1, keepdims=True)
+        return values

@@ -1,0 +1,159 @@
+"""Everything that depends on the kind of task."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from foldwise.config.training import TrainConfig
+from foldwise.core import csv
+from foldwise.core.errors import InputError, some, suggest
+from foldwise.core.table import MISSING, Table
+from foldwise.metrics.formulas import Outputs, Thresholds
+from foldwise.metrics.metric import Metric
+from foldwise.targets.labels import LabelColumns
+from foldwise.targets.output import OutputTransform
+from foldwise.targets.sample import AGAIN, SampleSubmission
+
+TRIALS = 192
+"""Candidates in a pass of tuning, shared between the thresholds."""
+
+
+class Target(Outputs):
+    """Labels and predictions are float arrays of shape (rows, outputs). The defaults suit amounts."""
+
+    name: ClassVar[str]
+    """What task.kind calls it."""
+    default_metric: ClassVar[str]
+    has_thresholds: ClassVar[bool] = False
+    diagnostics: ClassVar[tuple[str, ...]] = ()
+    """Which of the report's charts show where predictions go wrong."""
+
+    @classmethod
+    def infer(cls, columns: LabelColumns) -> dict[str, object]:
+        """The fields of its Task, where the outputs are not simply the label columns."""
+        return {}
+
+    @abstractmethod
+    def encode(self, table: Table, remedy: str) -> np.ndarray:
+        """The table's labels, as float32. `remedy` is for a label outside the classes."""
+
+    @abstractmethod
+    def strata(self, labels: np.ndarray, folds: int) -> tuple[list[str], np.ndarray]:
+        """What folds should share evenly: names, and which rows have each, as bools (rows, names)."""
+
+    @abstractmethod
+    def output_transform(self, labels: np.ndarray) -> OutputTransform:
+        """Its link picks the loss. `labels` are the training rows'."""
+
+    @abstractmethod
+    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None) -> np.ndarray:
+        """How wrong each output of each row is; 0 where it is right."""
+
+    @abstractmethod
+    def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
+        """One row's truth and prediction, to stand under its photo."""
+
+    @cached_property
+    def metric(self) -> Metric:
+        return Metric.of(self)
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        """One for each column of `as_classes`."""
+        return self.task.outputs
+
+    def class_weights(
+        self, train: TrainConfig, head: OutputTransform, targets: np.ndarray
+    ) -> np.ndarray | None:
+        """One weight an output: of that class, or of a label's positives against its negatives."""
+        if train.class_weights is None or head.link == "linear":
+            return None
+        if train.class_weights == "balanced":
+            rows, counts = len(targets), np.maximum(targets.sum(0), 1)
+            fair = rows / len(counts) if head.link == "softmax" else np.maximum(rows - counts, 1)
+            return (fair / counts).astype(np.float32)
+        names = self.class_names if head.link == "sigmoid" else head.names
+        for name in train.class_weights.keys() - set(names):
+            raise InputError(f'train.class_weights: there is no class "{name}".', suggest(name, names))
+        weights = np.array([train.class_weights.get(name, 1.0) for name in names], np.float32)
+        return weights[1:] / weights[0] if len(names) > len(head.names) else weights
+
+    def sampling_weights(self, labels: np.ndarray) -> np.ndarray:
+        """A weight for each row, so that every class is drawn equally often."""
+        raise InputError(f"train.balanced_sampling needs classes, and the task is {self.name}.", "Remove it.")
+
+    def confidence(self, values: np.ndarray) -> np.ndarray:
+        """How sure each row's prediction is, up to 1."""
+        return np.ones(len(values))
+
+    def tune(self, labels: np.ndarray, values: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+        """Thresholds for `decide` that score no worse on these rows than `start` or the defaults."""
+        return np.empty(0)
+
+    def describe_thresholds(self, thresholds: Sequence[float]) -> str:
+        if len(cuts := set(thresholds[: len(self.task.outputs)])) == 1:
+            return f"Threshold: {cuts.pop():.3f}."
+        named = zip(self.task.outputs, thresholds, strict=False)
+        return f"Thresholds: {', '.join(f'{name} {cut:.3f}' for name, cut in named)}."
+
+    def spelled(self, cells: pd.Series) -> np.ndarray | None:
+        """The labels in a column of class names, as a submission has. None if it holds anything else."""
+        return None
+
+    def answer_columns(self) -> Sequence[str]:
+        """Of the submission, where the competition has no sample."""
+        return self.task.targets
+
+    def sample(self, table: Table) -> SampleSubmission:
+        if not self.can_answer(sample := SampleSubmission(table, self.task)):
+            raise InputError(
+                f"{table.name} asks for {some(sample.answers, 12)}, and this {self.name} task predicts "
+                f"{some(self.task.outputs, 12)}.",
+                "Check task.target, task.kind and task.sample_submission.",
+            )
+        return sample
+
+    def can_answer(self, sample: SampleSubmission) -> bool:
+        return sample.by_output
+
+    def answers(
+        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
+    ) -> np.ndarray:
+        """The cells of the sample's answer columns, from the predictions for each of its rows."""
+        values = self._as_submitted(sample, values, thresholds)
+        if sample.is_long:
+            return np.take_along_axis(values, sample.row_outputs()[:, None], axis=1)
+        return values[:, sample.outputs]
+
+    def check_answers(self, sample: SampleSubmission, table: Table, column: str) -> None:
+        """Raise unless the submission's column holds only what `answers` may write."""
+        table.refuse(column, table.frame[column].isin(MISSING).to_numpy(), "is not a number", AGAIN)
+        values = csv.numbers(table.frame, column, table.name)
+        if self.has_classes:
+            table.refuse(column, (values < 0) | (values > 1), "is not between 0 and 1", AGAIN)
+
+    def _wants_labels(self, sample: SampleSubmission) -> bool:
+        """Placeholders of 0 say nothing, so the metric decides; a fraction does say."""
+        return self.metric.needs_decisions and not sample.shows_fractions
+
+    def _as_submitted(
+        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
+    ) -> np.ndarray:
+        if self._wants_labels(sample):
+            return self.decide(values, thresholds).astype(np.int64)
+        return values.clip(0, 1) if self.has_classes else values
+
+    def _best(self, labels: np.ndarray, values: np.ndarray, *trials: np.ndarray | None) -> np.ndarray:
+        """The first of the best, so that a threshold moves only for a gain."""
+        given = (cuts for cuts in trials if cuts is not None)
+        return max(given, key=lambda cuts: self.metric.merit(self.metric(labels, values, cuts)))
+
+
+def varied(thresholds: np.ndarray, where: int | slice, cuts: np.ndarray) -> np.ndarray:
+    trials = np.tile(thresholds, (len(cuts), 1))
+    trials[:, where].T[...] = cuts
+    return trials

@@ -1,0 +1,102 @@
+"""One of two classes. The only output is the second's probability."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from foldwise.core.errors import InputError, some
+from foldwise.core.table import Table, are_numbers, plain
+from foldwise.metrics.formulas import Thresholds
+from foldwise.targets.classification import Classification
+from foldwise.targets.labels import (
+    FLAGS,
+    LabelColumns,
+    are_flags,
+    class_numbers,
+    natural_order,
+    require_labels,
+)
+from foldwise.targets.sample import SampleSubmission, match
+
+
+class Binary(Classification):
+    name = "binary"
+    exclusive = True
+
+    @classmethod
+    def infer(cls, columns: LabelColumns) -> dict[str, object]:
+        if (count := len(columns.names)) > 1:
+            raise InputError(
+                f"task.kind is binary, and there are {count} target columns: {some(columns.names)}.",
+                "Set task.target to one of them, or task.kind=multilabel.",
+            )
+        if (count := len(columns.declared)) not in (0, 2):
+            raise InputError(f"task.classes lists {count} classes.", "A binary task takes two.")
+        return {"classes": columns.declared or _two_classes(columns.table, columns.names[0], columns.asked)}
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self.task.classes or ("0", "1")
+
+    def as_classes(self, values: np.ndarray) -> np.ndarray:
+        return np.hstack([1 - values, values])
+
+    def encode(self, table: Table, remedy: str) -> np.ndarray:
+        if not self.task.classes:
+            return super().encode(table, remedy)
+        return class_numbers(table, self.task.targets[0], self.task.classes, remedy)[:, None].astype(
+            np.float32
+        )
+
+    def strata(self, labels: np.ndarray, folds: int) -> tuple[list[str], np.ndarray]:
+        names = self.task.classes or [f"{self.task.outputs[0]}={side}" for side in (0, 1)]
+        return list(names), np.hstack([labels < 0.5, labels >= 0.5])
+
+    def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
+        return self.class_names[round(labels[0])], f"{values[0]:.3f}"
+
+    def can_answer(self, sample: SampleSubmission) -> bool:
+        return sample.by_output or match(sample.answers, self.class_names) is not None
+
+    def answers(
+        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
+    ) -> np.ndarray:
+        values = self._as_submitted(sample, values, thresholds)
+        if self._wants_names(sample):
+            return self._named(values)
+        return (
+            values
+            if sample.by_output
+            else self.as_classes(values)[:, match(sample.answers, self.class_names)]
+        )
+
+    def check_answers(self, sample: SampleSubmission, table: Table, column: str) -> None:
+        if self._wants_names(sample):
+            return self._check_names(table, column)
+        return super().check_answers(sample, table, column)
+
+    def _wants_labels(self, sample: SampleSubmission) -> bool:
+        shows_names = sample.shown <= set(self.task.classes) and not are_numbers(sample.shown)
+        return shows_names or super()._wants_labels(sample)
+
+    def _wants_names(self, sample: SampleSubmission) -> bool:
+        classes = {*self.task.classes, ""}
+        return (
+            len(classes) > 1 and sample.by_output and sample.shown <= classes and self._wants_labels(sample)
+        )
+
+
+def _two_classes(train: Table, column: str, asked: Table) -> tuple[str, ...]:
+    """What the column writes for negative and positive, or () for 0 and 1. Anything else is refused later."""
+    require_labels(train, column)
+    counts = Counter(map(plain, train[column]))
+    common = sorted(counts, key=lambda name: (-counts[name], name))[:2]
+    if len(common) < 2 or {"0", "1"} <= counts.keys() or (len(counts) > 2 and are_flags(common)):
+        return ()
+    if are_flags(common):
+        return tuple(sorted(common, key=lambda name: FLAGS[name.lower()]))
+    if {"0", "1"} & set(common) and len(counts) > 2:
+        return ()
+    # A sample whose column is called "dog" asks for that class's probability.
+    return tuple(sorted(natural_order(common), key=lambda name: [name] == asked.columns))

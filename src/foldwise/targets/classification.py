@@ -1,0 +1,112 @@
+"""What the kinds with classes share."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from foldwise.core.errors import some
+from foldwise.core.table import Table, each_distinct, plain
+from foldwise.metrics.formulas import Thresholds
+from foldwise.targets.base import TRIALS, Target, varied
+from foldwise.targets.labels import flags, names_in
+from foldwise.targets.output import OutputTransform
+from foldwise.targets.sample import AGAIN, SampleSubmission
+
+_MOST_OUTPUTS = 64
+_FEWEST_POSITIVES = 10
+"""With more outputs or fewer positives than these, a label keeps the threshold that all labels share."""
+
+
+class Classification(Target):
+    """By default each output is a yes or a no of its own."""
+
+    has_classes = has_thresholds = True
+    default_metric = "auc"
+    diagnostics: ClassVar[tuple[str, ...]] = ("confusion", "roc")
+
+    def encode(self, table: Table, remedy: str) -> np.ndarray:
+        return np.stack([flags(table, column, remedy) for column in self.task.targets], 1)
+
+    def strata(self, labels: np.ndarray, folds: int) -> tuple[list[str], np.ndarray]:
+        return list(self.task.outputs), labels >= 0.5
+
+    def output_transform(self, labels: np.ndarray) -> OutputTransform:
+        return OutputTransform(link="softmax" if self.one_hot else "sigmoid", names=list(self.task.outputs))
+
+    def sampling_weights(self, labels: np.ndarray) -> np.ndarray:
+        """A row counts as its rarest label, and having none is a class too."""
+        marks = self.decide(labels) > 0 if self.one_hot else labels > 0.5
+        marks = np.column_stack([marks, ~marks.any(1)])
+        return (marks / np.maximum(marks.sum(0), 1)).max(1)
+
+    def confidence(self, values: np.ndarray) -> np.ndarray:
+        return np.maximum(values, 1 - values).min(1)
+
+    def decide(self, values: np.ndarray, thresholds: Thresholds | None = None) -> np.ndarray:
+        """A threshold an output (default 0.5). Where labels are written as names, one more may follow:
+        a row left with no name gets its likeliest if it reaches that (default 0, always).
+        """
+        outputs = values.shape[1]
+        cuts = np.full(outputs, 0.5) if thresholds is None else np.asarray(thresholds)
+        chosen = values >= cuts[:outputs]
+        if self.task.encoding == "names":
+            empty = ~chosen.any(axis=1)
+            last_resort = cuts[outputs] if len(cuts) > outputs else 0.0
+            chosen[empty] = likeliest(values[empty]) & (values[empty] >= last_resort)
+        return chosen.astype(np.float32)
+
+    def tune(self, labels: np.ndarray, values: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
+        outputs = labels.shape[1]
+        default = np.full(outputs, 0.5)
+        if self.task.encoding == "names":
+            default = np.append(default, 0.0 if labels.any(axis=1).all() else 1.0)
+        positive = labels >= 0.5
+        shared = _below(values[positive], values.ravel(), max(TRIALS // outputs, 24))
+        best = self._best(labels, values, default, start, *varied(default, slice(outputs), shared))
+        if 1 < outputs <= _MOST_OUTPUTS:
+            for k in np.flatnonzero(positive.sum(axis=0) >= _FEWEST_POSITIVES).tolist():
+                own = _below(values[positive[:, k], k], values[:, k], max(TRIALS // outputs, 12))
+                best = self._best(labels, values, best, *varied(best, k, own))
+        return best
+
+    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None) -> np.ndarray:
+        return np.abs(values - labels) * (self.decide(values, thresholds) != np.rint(labels))
+
+    def spelled(self, cells: pd.Series) -> np.ndarray | None:
+        outputs, (codes, texts) = self.task.outputs, pd.factorize(cells)
+        names = [[text.removesuffix(".0")] if self.exclusive else text.split() for text in texts]
+        if len(outputs) == 1 or not set(outputs).issuperset(name for row in names for name in row):
+            return None
+        return np.array([[output in row for output in outputs] for row in names], np.float64)[codes]
+
+    def can_answer(self, sample: SampleSubmission) -> bool:
+        return sample.by_output or len(sample.answers) == 1
+
+    def _named(self, rows: Iterable[np.ndarray]) -> np.ndarray:
+        """A column of cells that each name some classes."""
+        names = np.array(self.class_names, object)
+        return np.array([" ".join(names[row]) for row in rows], object)[:, None]
+
+    def _check_names(self, table: Table, column: str, several: bool = False) -> None:
+        classes = set(self.class_names)
+        valid = each_distinct(
+            lambda text: classes.issuperset(names_in(text) if several else [plain(text)]), table[column], bool
+        )
+        if self.exclusive:  # Otherwise "none of them" is an answer.
+            valid &= table[column] != ""
+        table.refuse(column, ~valid, f"is not among the classes, {some(sorted(classes), 12)}", AGAIN)
+
+
+def likeliest(values: np.ndarray) -> np.ndarray:
+    return values.argmax(axis=1)[:, None] == np.arange(values.shape[1])
+
+
+def _below(positives: np.ndarray, everything: np.ndarray, count: int) -> np.ndarray:
+    """Cuts halfway between a positive row and the row under it: a best cut is always one of those."""
+    if not len(positives):
+        return np.empty(0)
+    steps = np.unique(np.append(everything, 0.0))
+    at = steps.searchsorted(np.unique(np.quantile(positives, np.linspace(0, 1, count), method="nearest")))
+    return (steps[at] + steps[np.maximum(at - 1, 0)]) / 2

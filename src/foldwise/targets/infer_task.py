@@ -1,0 +1,109 @@
+"""The kind of task and its outputs, from the labels, the sample submission and the metric."""
+
+import numpy as np
+
+from foldwise.artifacts.task import Task
+from foldwise.config.section import Spec
+from foldwise.config.task import TaskConfig
+from foldwise.core.errors import InputError
+from foldwise.core.table import MISSING, Table, are_numbers, are_whole, plain
+from foldwise.metrics.formulas import BUILT_IN
+from foldwise.targets import kinds, metric_for
+from foldwise.targets.labels import LabelColumns, are_flags, flags, names_in
+from foldwise.targets.multiclass import Multiclass
+
+_MOST_OBVIOUS_CLASSES = 20
+
+
+def infer_task(
+    config: TaskConfig, train: Table, id_column: str, targets: tuple[str, ...], asked: Table
+) -> Task:
+    """`asked` is the sample submission without its ids."""
+    columns = LabelColumns(train, targets, tuple(dict.fromkeys(map(plain, config.classes))), asked)
+    if len(targets) > 1:
+        kind, encoding = config.kind or _kind_of_columns(train, targets), "columns"
+    else:
+        kind, encoding = config.kind or _kind_of_column(columns, config.metric), "column"
+    fields = {"outputs": targets, "encoding": encoding} | kinds()[kind].infer(columns)
+    return _task(config, kind, id=id_column, targets=targets, **fields)
+
+
+def may_be_long(config: TaskConfig, train: Table, targets: tuple[str, ...]) -> bool:
+    """Whether the labels could be those of a table with a row for each image and label."""
+    first = train[targets[0]][:1000]
+    mostly_flags = sum(are_flags([plain(text)]) for text in first) >= 0.8 * len(first)
+    return len(targets) == 1 and config.kind in (None, "multilabel") and mostly_flags
+
+
+def long_task(config: TaskConfig, id_column: str, targets: tuple[str, ...], outputs: tuple[str, ...]) -> Task:
+    return _task(config, "multilabel", id=id_column, targets=targets, outputs=outputs, encoding="long")
+
+
+def task_of_cells(task: Task) -> Task:
+    """The long form before it is folded up: a yes or a no for each IMAGE_LABEL."""
+    return task.model_copy(update={"kind": "binary", "outputs": task.targets[:1]})
+
+
+def _task(config: TaskConfig, kind: str, **fields: object) -> Task:
+    """Its metric is known to exist and to fit, so that a typo fails before any long work."""
+    task = Task.model_validate(
+        {"kind": kind, "metric": config.metric or kinds()[kind].default_metric, **fields}
+    )
+    metric_for(task)
+    return task
+
+
+def _kind_of_columns(train: Table, targets: tuple[str, ...]) -> str:
+    counts = [train.frame[column].value_counts() for column in targets]
+    odd = sum(n for count in counts for text, n in count.items() if not are_flags([plain(text)]))
+    # A stray 2 among flags is a mistake to name, and no reason to train a regression.
+    if odd > max(1, len(train) * len(targets) / 100):
+        return "regression"
+    ones = sum(flags(train, column, "Correct it, or set task.kind=regression.") for column in targets)
+    return "multiclass" if np.all(ones == 1) else "multilabel"
+
+
+def _kind_of_column(columns: LabelColumns, metric: Spec | None) -> str:
+    train, (column,), declared, asked = columns.table, columns.names, columns.declared, columns.asked
+    values = train.distinct(column) - MISSING
+    known = BUILT_IN.get(metric.name.lower()) if metric else None
+    scores_classes = known and known.fits(Multiclass)
+    if known and not scores_classes and not are_flags(values):
+        return "regression"
+    if _are_lists(values, set(declared or asked.columns), train, column):
+        return "multilabel"
+    classes = set(declared) or values
+    shown = asked.distinct(asked.columns[0]) if len(asked.columns) == 1 else set()
+    if len(classes) == 2 and len(asked.columns) < 2:
+        wants_probability = bool(shown) and are_numbers(shown) and not shown <= classes
+        return "binary" if are_flags(classes) or wants_probability else "multiclass"
+    numeric = [value for value in values if are_numbers([value])]
+    if declared or len(asked.columns) > 1 or len(numeric) <= len(values) / 2:
+        return "multiclass"
+    if not are_whole(numeric):
+        return "regression"
+    if len(values) <= _MOST_OBVIOUS_CLASSES or scores_classes:
+        return "multiclass"
+    if are_numbers(shown) and not are_whole(shown):
+        return "regression"
+    raise InputError(
+        f'{train.name}: "{column}" holds {len(values):,} whole numbers, which may be classes or amounts.',
+        "Set task.kind to multiclass or regression.",
+    )
+
+
+def _are_lists(values: set[str], known: set[str], train: Table, column: str) -> bool:
+    """Whether "scab rust" is two labels, as it is when they also come alone, and "Sugar beet" is not."""
+    words = {word for value in values if " " in value for word in names_in(value)}
+    if not words or values <= known:
+        return False
+    alone = len(words & values) / len(words)
+    if alone > 0.5 or words <= known or are_numbers(words):
+        return True
+    if alone == 0:
+        return False
+    example = min(value for value in values if " " in value and values.intersection(value.split()))
+    raise InputError(
+        f'{train.name}: {column} "{example}" may be one class or several labels.',
+        "Set task.kind to multiclass or multilabel.",
+    )

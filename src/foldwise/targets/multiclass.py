@@ -1,0 +1,92 @@
+"""One class a row, out of several. Each has an output."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from foldwise.core.errors import InputError, some
+from foldwise.core.table import Table, are_numbers, plain
+from foldwise.metrics.formulas import Thresholds
+from foldwise.targets.classification import Classification, likeliest
+from foldwise.targets.labels import LabelColumns, class_numbers, found_classes, natural_order
+from foldwise.targets.sample import SampleSubmission
+
+
+class Multiclass(Classification):
+    name = "multiclass"
+    default_metric = "accuracy"
+    exclusive = one_hot = True
+    has_thresholds = False
+
+    @classmethod
+    def infer(cls, columns: LabelColumns) -> dict[str, object]:
+        if len(columns.names) > 1:
+            return {}
+        return {"outputs": columns.declared or _classes(columns.table, columns.names[0], columns.asked)}
+
+    def encode(self, table: Table, remedy: str) -> np.ndarray:
+        task = self.task
+        if task.encoding == "column":
+            labels = np.zeros((len(table), len(task.outputs)), np.float32)
+            labels[np.arange(len(table)), class_numbers(table, task.targets[0], task.outputs, remedy)] = 1
+            return labels
+        labels = super().encode(table, remedy)
+        if (wrong := labels.sum(1) != 1).any():
+            raise InputError(
+                f"{table.name}, row {table.frame.index[wrong].min()}: a multiclass row needs exactly one 1 "
+                f"among {some(task.targets)} ({wrong.sum():,} of {len(table):,} rows do not have that).",
+                "Correct it, or set task.kind=multilabel.",
+            )
+        return labels
+
+    def confidence(self, values: np.ndarray) -> np.ndarray:
+        return values.max(1)
+
+    def decide(self, values: np.ndarray, thresholds: Thresholds | None = None) -> np.ndarray:
+        return likeliest(values).astype(np.float32)
+
+    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None) -> np.ndarray:
+        return super().errors(labels, values, thresholds) * (labels < 0.5)
+
+    def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
+        names = self.task.outputs
+        return names[labels.argmax()], f"{names[values.argmax()]} ({values.max():.0%})"
+
+    def answer_columns(self) -> Sequence[str]:
+        return self.task.targets if self.metric.needs_decisions else self.task.outputs
+
+    def answers(
+        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
+    ) -> np.ndarray:
+        if self._wants_names(sample):
+            return self._named(np.argsort(-values, axis=1, kind="stable")[:, : self._guesses(sample)])
+        return super().answers(sample, values, thresholds) if sample.by_output else values[:, 1:]
+
+    def check_answers(self, sample: SampleSubmission, table: Table, column: str) -> None:
+        if self._wants_names(sample):
+            return self._check_names(table, column, several=self._guesses(sample) > 1)
+        return super().check_answers(sample, table, column)
+
+    def _wants_names(self, sample: SampleSubmission) -> bool:
+        """With two classes, an only column may instead be for the second's probability."""
+        may_be_probability = len(self.task.outputs) == 2 and are_numbers(sample.shown)
+        return not sample.by_output and (not may_be_probability or self._wants_labels(sample))
+
+    def _guesses(self, sample: SampleSubmission) -> int:
+        """How many classes a row lists, best first: more than one where the sample's rows do."""
+        classes = set(self.task.outputs)
+        lists = [text.split() for text in sample.shown if text not in classes]
+        return max([1, *(len(names) for names in lists if classes.issuperset(names))])
+
+
+def _classes(train: Table, column: str, answers: Table) -> tuple[str, ...]:
+    found = found_classes(train, column)
+    asked = tuple(map(plain, answers.columns))
+    if len(asked) > 1 and len(set(asked) & set(found)) > len(found) / 2:
+        return natural_order(asked)  # It may name a class that no training row has.
+    if len(found) < 2:
+        raise InputError(
+            f'{train.name}: every row\'s {column} is "{found[0]}", so there is nothing to learn.',
+            "Check task.target.",
+        )
+    return found

@@ -1,0 +1,54 @@
+"""Any number of labels a row. Each has an output."""
+
+import numpy as np
+import pandas as pd
+
+from foldwise.core.errors import some
+from foldwise.core.table import Table
+from foldwise.metrics.formulas import Thresholds
+from foldwise.targets.classification import Classification
+from foldwise.targets.labels import LabelColumns, found_names, names_in
+from foldwise.targets.sample import SampleSubmission
+
+
+class Multilabel(Classification):
+    name = "multilabel"
+    diagnostics = ("roc", "label_errors")
+
+    @classmethod
+    def infer(cls, columns: LabelColumns) -> dict[str, object]:
+        if len(columns.names) > 1:
+            return {}
+        return {
+            "outputs": columns.declared or found_names(columns.table, columns.names[0]),
+            "encoding": "names",
+        }
+
+    def encode(self, table: Table, remedy: str) -> np.ndarray:
+        if self.task.encoding != "names":
+            return super().encode(table, remedy)
+        column, outputs = self.task.targets[0], self.task.outputs
+        number = {name: at for at, name in enumerate(outputs)}
+        codes, texts = pd.factorize(table[column])
+        labels = np.zeros((len(texts), len(outputs) + 1), np.float32)  # The last collects unknown names.
+        for row, text in enumerate(texts):
+            labels[row, [number.get(name, -1) for name in names_in(text)]] = 1
+        cause = f"has a name outside the classes, {some(outputs, 12)}"
+        table.refuse(column, labels[codes, -1] > 0, cause, remedy)
+        return labels[codes, :-1]
+
+    def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
+        names, worst = np.array(self.task.outputs), np.abs(values - labels).argmax()
+        return some(names[labels >= 0.5], 4) or "none", f"{names[worst]} at {values[worst]:.0%}"
+
+    def answers(
+        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
+    ) -> np.ndarray:
+        if sample.by_output:
+            return super().answers(sample, values, thresholds)
+        return self._named(self.decide(values, thresholds) > 0)
+
+    def check_answers(self, sample: SampleSubmission, table: Table, column: str) -> None:
+        if sample.by_output:
+            return super().check_answers(sample, table, column)
+        return self._check_names(table, column, several=True)
