@@ -8,10 +8,9 @@ import numpy as np
 
 from benchmarks import children
 from benchmarks.harness import Bench, Result, Skip, race
-from benchmarks.learner import state_for
-from benchmarks.photos import cassava, packed
+from benchmarks.photos import cassava, loader_for, packed
+from benchmarks.train_state import state_for
 from foldwise.config import Config
-from foldwise.data.loader import Loader
 from foldwise.data.shards import ShardSet
 from foldwise.device import open_device
 from foldwise.device.plan import DevicePlan, choose, environment
@@ -35,20 +34,20 @@ def measure(bench: Bench) -> list[Result]:
 
 def _rates(config: Config, shards: ShardSet, plan: DevicePlan, steps: int) -> dict[str, float]:
     device = open_device(plan)
-    learner = state_for(config, shards, device)
+    state = state_for(config, shards, device)
     rows, epochs = np.arange(steps * config.train.batch_size) % len(shards), itertools.count()
-    with Loader(shards, config, effects_on_device=True) as feed:
-        inputs = learner._inputs(next(feed.train(rows, (0,))), seed=0, rate=0.1, updates=0)
+    with loader_for(shards, config) as feed:
+        inputs = state._inputs(next(feed.train(rows, (0,))), seed=0, rate=0.1, updates=0)
 
         def fed() -> int:
             for step, batch in enumerate(feed.train(rows, (next(epochs),))):
-                learner.train_step(batch, step, rate=0.1, updates=step)
+                state.train_step(batch, step, rate=0.1, updates=step)
             device.wait()
             return len(rows)
 
         def resident() -> int:
             for _ in range(steps):
-                learner._steps[True](inputs)
+                state._steps[True](inputs)
             device.wait()
             return len(rows)
 

@@ -15,7 +15,7 @@ import torch
 
 from benchmarks import notebook
 from benchmarks.harness import Bench, Result, Skip, race, ratio
-from benchmarks.photos import BATCH, SIZE, cassava, packed, photo_files
+from benchmarks.photos import BATCH, SIZE, cassava, loader_for, packed, photo_files
 from foldwise.core import host
 from foldwise.data.loader import Loader
 from foldwise.data.order import steps_per_epoch
@@ -27,9 +27,9 @@ def training(bench: Bench) -> list[Result]:
     config, raw = cassava("loader.workers=1"), packed(bench)
     photos = notebook.Photos(photo_files(bench), notebook.training_transforms(config))
     with (
-        Loader(raw, config, effects_on_device=True) as feed,
-        Loader(packed(bench, "jpeg"), config, effects_on_device=True) as from_jpeg,
-        Loader(raw, config, effects_on_device=False) as all_on_host,
+        loader_for(raw, config) as feed,
+        loader_for(packed(bench, "jpeg"), config) as from_jpeg,
+        loader_for(raw, config, effects_on_device=False) as all_on_host,
     ):
         contenders = {
             "raw": _epochs(feed, len(raw), 3),
@@ -56,7 +56,7 @@ def crop_and_flip(bench: Bench) -> list[Result]:
         peers["FFCV"] = _passes(notebook.ffcv_loader(files, bench.scratch / "photos.beton", SIZE, BATCH))
     else:
         print("FFCV is left out: `python -m benchmarks.peers` installs it.")
-    with Loader(packed(bench), config, effects_on_device=True) as feed:
+    with loader_for(packed(bench), config) as feed:
         rates = _race(bench, peers | {"ours": _epochs(feed, len(files), 4)})
     return [ratio("training feed, crop and flip only", rates, "ours", peer, at_least=3) for peer in peers]
 
@@ -68,8 +68,7 @@ def two_workers(bench: Bench) -> list[Result]:
     shards = packed(bench)
     with ExitStack() as stack:
         two, *singles = (
-            stack.enter_context(Loader(shards, cassava(f"loader.workers={count}"), effects_on_device=True))
-            for count in (2, 1, 1)
+            stack.enter_context(loader_for(shards, cassava(f"loader.workers={count}"))) for count in (2, 1, 1)
         )
         halves = [_epochs(feed, len(shards), 5) for feed in singles]
         threads = stack.enter_context(ThreadPoolExecutor(2))
@@ -95,7 +94,7 @@ def tta(bench: Bench) -> list[Result]:
     eight = _passes(notebook.loader(torch.utils.data.ConcatDataset(views), BATCH, shuffle=False))
     shards = packed(bench)
     rows = _rows(len(shards), 4)
-    with Loader(shards, cassava("loader.workers=1"), effects_on_device=True) as feed:
+    with loader_for(shards, cassava("loader.workers=1")) as feed:
         contenders = {
             "ours": lambda: sum(len(batch.rows) for (batch,) in feed.evaluate(rows)),
             "8 passes of the notebook loader": lambda: eight() // 8,

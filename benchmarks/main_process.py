@@ -16,11 +16,10 @@ import torch
 
 from benchmarks import children
 from benchmarks.harness import Bench, Result, Skip
-from benchmarks.learner import state_for
-from benchmarks.photos import cassava, packed
+from benchmarks.photos import cassava, loader_for, packed
+from benchmarks.train_state import state_for
 from foldwise.config import Config
 from foldwise.core.errors import InputError
-from foldwise.data.loader import Loader
 from foldwise.data.shards import ShardSet
 from foldwise.device import hardware, open_device
 from foldwise.device.base import Device
@@ -69,28 +68,28 @@ def _ceiling(milliseconds: float) -> str:
 def _milliseconds(config: Config, shards: ShardSet, plan: DevicePlan) -> dict[str, float]:
     device = open_device(plan)
     device.plan = replace(plan, kind="tpu")  # So that CPU devices trace the graph that a TPU would run.
-    learner = state_for(config, shards, device)
-    with Loader(shards, config, effects_on_device=True) as feed:
+    state = state_for(config, shards, device)
+    with loader_for(shards, config) as feed:
         batches = feed.train(np.arange((_REPEATS + 2) * _BATCH) % len(shards), (0,))
         feeding = _median(partial(next, batches), clock=time.thread_time)  # Waiting for workers is not work.
         batch = next(batches)
-    hand_over = partial(learner._inputs, batch, seed=0, rate=1.0, updates=0)
+    hand_over = partial(state._inputs, batch, seed=0, rate=1.0, updates=0)
     return {
         "hand-over": _median(hand_over, device.wait),
-        "replay": _replay(device, len(learner._state())),
+        "replay": _replay(device, len(state._state())),
         "feed": feeding,
         "logging": _logging(),
-        "tracing": _tracing(learner, hand_over(), device),
+        "tracing": _tracing(state, hand_over(), device),
     }
 
 
-def _tracing(learner: TrainState, inputs: dict[str, torch.Tensor], device: Device) -> float:
+def _tracing(state: TrainState, inputs: dict[str, torch.Tensor], device: Device) -> float:
     """What a lazy step does before the cores start: run the Python, then walk the graph for its hash."""
     from torch_xla import _XLAC
 
     def trace() -> None:
-        learner._step(inputs, update=True)
-        _XLAC._get_graph_hash(learner._state())
+        state._step(inputs, update=True)
+        _XLAC._get_graph_hash(state._state())
         _XLAC._clear_pending_irs(str(device.target))
 
     return _median(trace, repeats=3)

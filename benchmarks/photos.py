@@ -7,8 +7,10 @@ import numpy as np
 from benchmarks.harness import Bench, Skip
 from foldwise.config import Config, load_config
 from foldwise.config.images import ImageOptions
+from foldwise.data.augment import Pipeline
+from foldwise.data.loader import Loader
 from foldwise.data.readers import ImageFiles, ImageFolder
-from foldwise.data.shards import ShardSet, stored_size
+from foldwise.data.shards import ShardSet
 from foldwise.data.shards.format import Storage
 from foldwise.data.shards.writer import pack
 
@@ -36,5 +38,15 @@ def packed(bench: Bench, storage: Storage = "raw") -> ShardSet:
     root = bench.photos
     folder = ImageFolder(str(root.parent), root.name, ids, "the photos", np.arange(len(ids)), "--photos")
     return pack(
-        ImageFiles([folder], ImageOptions()), bench.scratch / storage, stored_size(cassava()), storage
+        ImageFiles([folder], ImageOptions()),
+        bench.scratch / storage,
+        cassava().recipe.input.stored_size,
+        storage,
+    )
+
+
+def loader_for(shards: ShardSet, config: Config, *, effects_on_device: bool = True) -> Loader:
+    pipeline = Pipeline(config.augment, config.recipe.input)
+    return Loader(
+        shards, pipeline, config.train.batch_size, config.loader, effects_on_device=effects_on_device
     )

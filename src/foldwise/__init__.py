@@ -48,69 +48,70 @@ __all__ = [
 
 def download(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     """Fetch the competition's files from Kaggle."""
-    return _stage("download", config, overrides)
+    return _command("download", config, overrides)
 
 
 def folds(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     """Split the training rows into stratified folds."""
-    return _stage("folds", config, overrides)
+    return _command("folds", config, overrides)
 
 
 def shards(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     """Decode the images once and pack them."""
-    return _stage("shards", config, overrides)
+    return _command("shards", config, overrides)
 
 
 def train(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
     """Train one fold or all of them, or go on from the last checkpoint."""
-    return _stage("train", config, overrides, fold=fold)
+    return _command("train", config, overrides, fold=fold)
 
 
 def predict(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
     """Predict the out-of-fold and test rows, with test-time augmentation."""
-    return _stage("predict", config, overrides, fold=fold)
+    return _command("predict", config, overrides, fold=fold)
 
 
 def ensemble(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
     """Blend folds and runs into a submission file."""
-    return _stage("ensemble", config, overrides, fold=fold)
+    return _command("ensemble", config, overrides, fold=fold)
 
 
 def run(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
     """Do everything from the download to the submission file. Nothing is sent."""
-    return _stage("run", config, overrides, fold=fold)
+    # Each stage builds what it needs, so asking for the last one runs them all.
+    return _command("ensemble", config, overrides, fold=fold)
 
 
 def submit(
     config: ConfigSource, *overrides: str, message: str | None = None, again: bool = False
 ) -> dict[str, Any]:
     """Send the submission to Kaggle and wait for its score."""
-    return _stage("submit", config, overrides, message=message, again=again)
+    return _command("submit", config, overrides, message=message, again=again)
 
 
 def kernel(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
     """Train in a Kaggle notebook and pull the run back."""
-    return _stage("kernel", config, overrides, fold=fold)
+    return _command("kernel", config, overrides, fold=fold)
 
 
 def bundle(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     """Pack the blend for a code competition's offline rerun. Nothing is sent."""
-    return _stage("bundle", config, overrides)
+    return _command("bundle", config, overrides)
 
 
 def rehearse(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     """Run the bundle here with no network, and project its time and memory."""
-    return _stage("rehearse", config, overrides)
+    return _command("rehearse", config, overrides)
 
 
 def doctor(config: ConfigSource, *overrides: str, target: str | None = None) -> dict[str, Any]:
     """Run a few real steps and say what would waste the device."""
-    return _stage("doctor", config, overrides, target=target)
+    return _command("doctor", config, overrides, target=target)
 
 
 def report(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     """Write one HTML page about every run."""
-    return _stage("report", config, overrides)
+    return _command("report", config, overrides)
 
 
 def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
@@ -118,14 +119,14 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
     return importlib.import_module("foldwise.commands.infer").infer(bundle)
 
 
-def _stage(verb: str, config: ConfigSource, overrides: tuple[str, ...], **options: Any) -> dict[str, Any]:
+def _command(verb: str, config: ConfigSource, overrides: tuple[str, ...], **options: Any) -> dict[str, Any]:
     from foldwise.config import load_config
     from foldwise.device.plan import is_follower
 
     checked = load_config(config, overrides)
     if is_follower():  # Under torchrun every rank trains, and the first does the talking and the rest.
         console.relay_to(lambda line: None)
-        if verb not in ("train", "predict", "ensemble", "run"):
+        if verb not in ("train", "predict", "ensemble"):
             return {}
         verb = "train"
     try:

@@ -12,8 +12,8 @@ from sklearn.metrics import accuracy_score, cohen_kappa_score, f1_score, roc_auc
 import foldwise
 from foldwise import FoldwiseError, InputError
 from foldwise.artifacts.blends import BlendRecord
+from foldwise.blending import blend as stage
 from foldwise.cli import main
-from foldwise.commands import ensemble as stage
 
 
 @pytest.fixture

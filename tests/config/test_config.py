@@ -1,6 +1,5 @@
 import pytest
 
-from foldwise.artifacts.recipe import recipe_of
 from foldwise.config import load_config
 from foldwise.config.loading import shipped_configs
 from foldwise.core.errors import InputError
@@ -71,6 +70,6 @@ def test_a_shipped_config_survives_being_stored(name):
 
 def test_a_recipe_knows_a_plugin_by_its_text_and_not_its_place(tmp_path):
     def recipe(name, text):
-        return recipe_of(load_config({"model": {"name": f"{write(tmp_path, name, text)}:net"}}))
+        return load_config({"model": {"name": f"{write(tmp_path, name, text)}:net"}}).recipe_keys()
 
     assert recipe("a.py", "net = 1") == recipe("b.py", "net = 1") != recipe("a.py", "net = 2")

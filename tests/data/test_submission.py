@@ -59,7 +59,7 @@ def test_bad_predictions_leave_the_old_file_alone(tmp_path, ids, values, message
     path = lay_out(tmp_path, {"out/old.csv": "kept"}) / "out/old.csv"
     predictions = Predictions(np.array(list(ids), object), np.array(values))
     with pytest.raises(InputError, match=message):
-        write_submission(config_for(tmp_path), str(tmp_path), task, predictions, None, path)
+        write_submission(config_for(tmp_path).task, str(tmp_path), task, predictions, None, path)
     assert path.read_text() == "kept\n"
 
 
@@ -85,6 +85,6 @@ def test_the_check_refuses_what_kaggle_would(tmp_path, train, answers, message):
     task = load(tmp_path, {"train.csv": train, "sample_submission.csv": "id,y / t,0 / u,0"}).task
     (tmp_path / "train.csv").unlink()
     lay_out(tmp_path, {"out/good.csv": "id,y / t,1 / u,0", "out/bad.csv": answers})
-    check_submission(config_for(tmp_path), str(tmp_path), task, tmp_path / "out/good.csv")
+    check_submission(config_for(tmp_path).task, str(tmp_path), task, tmp_path / "out/good.csv")
     with pytest.raises(InputError, match=message):
-        check_submission(config_for(tmp_path), str(tmp_path), task, tmp_path / "out/bad.csv")
+        check_submission(config_for(tmp_path).task, str(tmp_path), task, tmp_path / "out/bad.csv")

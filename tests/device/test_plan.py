@@ -1,11 +1,10 @@
 import pytest
 
-from foldwise.config import load_config
 from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import InputError
 from foldwise.device import hardware
 from foldwise.device.plan import DevicePlan, check_batch, choose, environment
-from foldwise.runtime import deadline
+from foldwise.runtime.job import deadline, limit_seconds
 
 needs_xla = pytest.mark.skipif(not hardware.version("torch_xla"), reason="needs torch_xla")
 
@@ -73,7 +72,7 @@ def test_children_start_without_stale_variables(monkeypatch):
 
 def test_the_budget_is_nine_hours_on_a_kaggle_tpu_and_keeps_a_reserve(monkeypatch):
     plan = DevicePlan("tpu", 8, "auto", "")
-    assert deadline.limit_seconds(load_config({}), plan) is None
+    assert limit_seconds(None, plan) is None
     monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
-    assert deadline.limit_seconds(load_config({}), plan) == 9 * 3600
-    assert deadline.deadline(load_config({}, ["train.hours=3"]), plan, 100) == 100 + 3 * 3600 - 900
+    assert limit_seconds(None, plan) == 9 * 3600
+    assert deadline(3, plan, 100) == 100 + 3 * 3600 - 900

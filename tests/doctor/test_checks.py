@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from foldwise.commands.folds import prepare
+from foldwise.commands.doctor import workload
 from foldwise.config import load_config
 from foldwise.config.training import DeviceConfig
 from foldwise.core import host
@@ -13,9 +13,10 @@ from foldwise.device.plan import DevicePlan
 from foldwise.doctor import resource_checks
 from foldwise.doctor.feed_checks import check_feed, check_transforms
 from foldwise.doctor.measurements import Call, FeedSpeed, Place, Steps, Survey, Trace
-from foldwise.doctor.resource_checks import Workload, check_disk, check_memory, check_time, projected_seconds
+from foldwise.doctor.resource_checks import check_disk, check_memory, check_time, projected_seconds
 from foldwise.doctor.setup_checks import check_cores, check_environment, check_versions
 from foldwise.doctor.step_checks import check_recompiles, check_transfers
+from foldwise.session import Session
 
 GB = 10**9
 TPU = DevicePlan("tpu", 8, "auto", "found 8 TPU chips")
@@ -29,7 +30,7 @@ HERE, THERE = Place("relu", "Net", "net.py, line 3"), Place("gelu", "Net", "net.
 def work(config):
     def build(*overrides, plan=TPU):
         checked = load_config(config, ("loader.workers=4", *overrides))
-        return Workload(checked, plan, prepare(checked)[1])
+        return replace(workload(Session(checked)), plan=plan)
 
     return build
 
@@ -108,9 +109,9 @@ def test_shards_and_checkpoints_share_a_disk(work, monkeypatch, free, level):
     assert finding.level == level and "about 6.4 GB" in finding.message
 
 
-def test_the_projection_adds_up(work):
+def test_the_projection_adds_up(work, config):
     data, folds = work(), work(plan=replace(TPU, mode="folds"))
-    competition = prepare(data.config)[0]
+    competition = Session(load_config(config)).competition
     # Two folds of two epochs, each of 3 steps and 3 validation batches; then 3 + 2 batches in two views.
     one_fit = 2 * (3 * 2.0 + 3 * 0.5) + 5 * 2 * 0.5
     assert projected_seconds(data, competition, FEED, STEPS) == 100 + 2 * one_fit

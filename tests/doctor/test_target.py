@@ -58,7 +58,7 @@ def test_a_step_that_does_not_fit_says_what_to_try(config):
 def test_the_advice_keeps_the_effective_batch(config, gib, fits, level, remedy):
     answer = compiler.Estimate(fits=fits, memory_bytes=gib * compiler.GIB, compile_seconds=1)
     checked = load_config(config, ("train.batch_size=128",))
-    finding = judge_memory(checked, answer, compiler.tpu_named("v5e-8"), 8)
+    finding = judge_memory(checked.train, answer, compiler.tpu_named("v5e-8"), 8)
     assert finding.level == level and remedy in finding.remedy
 
 

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+from sessions import ledger_of
 from workbench import FOLD_0, oof_of, train_here
 
 import foldwise
 from foldwise.artifacts.blends import BlendRecord
-from foldwise.artifacts.ledger import read_ledger
 from foldwise.config import load_config
 from foldwise.data.shards import ShardSet
 
@@ -55,6 +55,4 @@ def test_the_bundle_and_its_checkpoints_predict_the_same(monkeypatch):
 
 
 def test_the_ledger_opens():
-    assert [(entry.name, entry.public_score) for entry in read_ledger(load_config("toy.yaml"))] == [
-        ("toy", 0.5)
-    ]
+    assert [(entry.name, entry.public_score) for entry in ledger_of("toy.yaml")] == [("toy", 0.5)]

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from foldwise.config import load_config
+from foldwise.data.augment import Pipeline
 
 CASSAVA = [
     {"name": "RandomResizedCrop", "args": {"scale": [0.08, 1.0]}},
@@ -22,14 +23,9 @@ CASSAVA = [
 ]
 
 
-def feed_config(transforms=CASSAVA, size=24, batch=8, workers=0):
-    return load_config(
-        {
-            "augment": {"transforms": transforms},
-            "train": {"image_size": size, "batch_size": batch},
-            "loader": {"workers": workers},
-        }
-    )
+def pipeline_of(transforms=CASSAVA, size=24):
+    recipe = load_config({"augment": {"transforms": transforms}, "train": {"image_size": size}}).recipe
+    return Pipeline(recipe.augment, recipe.input)
 
 
 def picture(seed=0, width=80, height=60):

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
+from sessions import prepare
 
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import Epoch, Fit, FitResult, PredictionRecord, RunFolder, RunRecord
+from foldwise.artifacts.runs import Epoch, Fit, FitResult, PredictionRecord, RunRecord
 from foldwise.artifacts.task import Task
-from foldwise.commands.folds import prepare
 from foldwise.config import load_config
+from foldwise.session import Session
 
 OUTPUTS = {
     "binary": ("target",),
@@ -95,7 +96,7 @@ def write_run(source, name, skill=2.0, folds=None, epoch_choice="last", predicte
     """What training and predicting would leave, without either. Returns the labels and the predictions."""
     config = load_config(source, [f"name={name}", *overrides])
     competition, table = prepare(config)
-    task, run, train = competition.task, RunFolder.of(config), competition.train
+    task, run, train = competition.task, Session(config).run, competition.train
     RunRecord(key=name, recipe={}, images="", config=config.model_dump(mode="json"), task=task).save(
         run.record
     )

@@ -5,7 +5,7 @@ import numpy as np
 from foldwise.artifacts.predictions import Predictions
 from foldwise.config import load_config
 from foldwise.data.submission import write_submission
-from foldwise.data.tables import load_competition
+from foldwise.session import Session
 
 
 def lay_out(root, files):
@@ -23,7 +23,7 @@ def config_for(root, folds=None, **task):
 
 
 def load(root, files, **task):
-    return load_competition(config_for(lay_out(root, files), **task), str(root))
+    return Session(config_for(lay_out(root, files), **task)).competition
 
 
 def submitted(root, files, values, thresholds=None, **task):
@@ -31,5 +31,7 @@ def submitted(root, files, values, thresholds=None, **task):
     competition = load(root, files, **task)
     predictions = Predictions(competition.ids[competition.test], np.array(values, np.float32))
     path = root.parent / f"{root.name}-answers.csv"
-    write_submission(config_for(root, **task), str(root), competition.task, predictions, thresholds, path)
+    write_submission(
+        config_for(root, **task).task, str(root), competition.task, predictions, thresholds, path
+    )
     return " / ".join(path.read_text().splitlines())

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -11,15 +12,12 @@ from toy import toy_config
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit
-from foldwise.commands.folds import prepare
-from foldwise.commands.shards import ensure_shards
 from foldwise.config import load_config
 from foldwise.device.plan import choose
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Heartbeat
-from foldwise.runtime.job import Job
-from foldwise.training.claim import claim_run
-from foldwise.training.lineage import parent_keys, sources_for
+from foldwise.session import Session
+from foldwise.training.lineage import sources_for
 
 FOLD_0 = Fit(fold=0, seed=0)
 
@@ -30,10 +28,10 @@ def tiny_config(root, work, *overrides):
 
 
 def job_for(config, fit=FOLD_0, **fields):
-    competition, folds = prepare(config)
-    claim_run(config, competition, folds, parent_keys(config))
-    sources = {fit: sources_for(config, competition, folds, fit)}
-    return Job(config, competition, folds, ensure_shards(config, competition), sources, **fields)
+    session = Session(config)
+    session.claim()
+    sources = {fit: sources_for(session.run, config.train, session.competition, session.folds, fit)}
+    return replace(session.job(choose(config.device)), sources=sources, **fields)
 
 
 def train_here(config, fit=FOLD_0, heartbeat=None, **fields):

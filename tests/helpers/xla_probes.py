@@ -18,11 +18,11 @@ def tiny_timm(pretrained=False, **arguments):
     return Tiny(**arguments)
 
 
-def train(context, job, fit):
-    """Each job gets its own loader, on the one device that a process can open."""
+def train(context, job, fit, replay):
+    """Each job is warned afresh, on the one device that a process can open."""
     with WorkerContext(context.plan, context.heartbeat) as fresh:
         fresh.device = context.device
-        fresh.device.plan = replace(context.device.plan, replay=job.config.device.replay)
+        fresh.device.plan = replace(context.device.plan, replay=replay)
         return train_fit(fresh, job, fit), context.device.counters()
 
 
@@ -32,7 +32,7 @@ def phases_of_a_compile(context):
         watched.report_compiles(context.device, every=0.001)
         step = context.device.compile(lambda inputs: inputs["x"].sort().values.cumsum(0), list, pure=False)
         step({"x": context.device.put(np.ones(977, np.float32))})
-    return {beat.phase for beat in beats if beat.patience == "compile"}
+    return {beat.phase for beat in beats if beat.timeout == "compile"}
 
 
 def shares(context, array):
@@ -53,5 +53,5 @@ def after_overwriting(context, shape):
 def train_as_a_tpu(context, job, fit):
     """With the choices that are made for a TPU: XLA's own BatchNorm, and a compile cache on disk."""
     context.device.plan = replace(context.device.plan, kind="tpu")
-    preflight(context, job.config, job.competition, 1)
+    preflight(context, job.recipe, job.competition, 1, job.cache)
     return train_fit(context, job, fit)

@@ -17,14 +17,13 @@ from kaggle_tree import (
     run_in_gpu_image,
     run_twice_in_one_kernel,
 )
+from sessions import ledger_of
 from stand_in import KEY, SLUG, USER, Reply, instead
 from toy import CLASSES
 
 import foldwise
 from foldwise import FoldwiseError, InputError
 from foldwise.artifacts.blends import BlendRecord
-from foldwise.artifacts.ledger import read_ledger
-from foldwise.config import load_config
 from foldwise.kaggle import notebooks
 from foldwise.kaggle.offline.isolation import run_offline
 
@@ -121,15 +120,15 @@ def test_unreadable_images_cost_only_their_own_rows(infer, kaggle, capsys):
 
 
 def patch_predict(monkeypatch, before):
-    from foldwise.inference.eval_step import Predictor
+    from foldwise.inference.eval_step import EvalStep
 
-    predict = Predictor.predict
+    predict = EvalStep.start
 
     def patched(self, images, flips, columns):
         before(self, len(images) * len(flips))
         return predict(self, images, flips, columns)
 
-    monkeypatch.setattr(Predictor, "predict", patched)
+    monkeypatch.setattr(EvalStep, "start", patched)
 
 
 # 160 images take 160 * (2 * 2 + 2 * 10) seconds in full, 160 * 4 with one view, and 160 with one model.
@@ -160,7 +159,7 @@ def test_under_a_deadline_views_go_then_members(
 
 
 def fail_in_small(predictor, _):
-    if predictor.image_size == 24:
+    if predictor.spec.image_size == 24:
         raise RuntimeError("CUDA out of memory")
 
 
@@ -181,12 +180,15 @@ def test_the_rerun_outlives_a_failing_member(infer, monkeypatch):
 
 
 def test_the_rerun_keeps_what_it_has_when_every_member_fails(infer, kaggle, monkeypatch):
-    def fail_on_the_short_chunk(_, passes):
-        if passes < 32:
+    seen = []
+
+    def fail_on_the_second_chunk(model, _):
+        seen.append(model)
+        if seen.count(seen[0]) > 1:
             raise RuntimeError("CUDA out of memory")
 
     monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", "1")
-    patch_predict(monkeypatch, fail_on_the_short_chunk)
+    patch_predict(monkeypatch, fail_on_the_second_chunk)
     enlarge(kaggle, 35)
     result, table = infer()
     assert "out of memory" in result["failure"]
@@ -264,7 +266,7 @@ def test_a_notebook_that_fails_on_the_visible_set_costs_no_submission(code_compe
     kaggle.run_notebook = fail
     with pytest.raises(FoldwiseError, match=r"(?s)No module named 'einops'.*Nothing was submitted"):
         foldwise.submit(code_competition)
-    assert not kaggle.submissions and not read_ledger(load_config(code_competition))
+    assert not kaggle.submissions and not ledger_of(code_competition)
 
 
 def test_from_download_to_a_score(kaggle, trained):
@@ -275,7 +277,7 @@ def test_from_download_to_a_score(kaggle, trained):
     result = foldwise.submit(trained)
     right = pd.read_csv(CSV).label == pd.read_csv(io.BytesIO(kaggle.solution)).label
     assert result["public_score"] == pytest.approx(right.mean(), abs=1e-5)
-    (entry,) = read_ledger(load_config(trained))
+    (entry,) = ledger_of(trained)
     run_key = json.loads(Path("data/runs/toy/run.json").read_text())["key"]
     assert (entry.public_score, entry.cv_score, entry.config_key) == (
         result["public_score"],

@@ -10,8 +10,8 @@ from stand_in import KEY, PAGE, SLUG, TOKEN, USER, Reply, after_acting, instead,
 
 import foldwise
 from foldwise import FoldwiseError, InputError
-from foldwise.commands.download import locate
 from foldwise.config import load_config
+from foldwise.session import Session
 
 RAW, ZIP = Path("data/raw", SLUG), Path(f"data/raw/{SLUG}.zip")
 
@@ -66,7 +66,7 @@ def test_an_interrupted_unpacking_is_not_taken_for_the_data(kaggle, config, monk
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("shutil.copyfileobj", interrupted)
         foldwise.download(config)
-    locate(load_config(config))
+    Session(load_config(config)).source.locate()
     assert held() == kaggle.files
 
 

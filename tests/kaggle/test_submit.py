@@ -3,12 +3,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from sessions import ledger_of
 from stand_in import PAGE, Reply, after_acting, instead, refusal
 
 import foldwise
 from foldwise import FoldwiseError, InputError
-from foldwise.artifacts.ledger import read_ledger
-from foldwise.config import load_config
 
 CSV = Path("submissions/toy.csv")
 
@@ -25,7 +24,7 @@ def answers(kaggle, config, competition, tmp_path):
 
 
 def ledger(config):
-    return [(entry.status, entry.public_score) for entry in read_ledger(load_config(config))]
+    return [(entry.status, entry.public_score) for entry in ledger_of(config)]
 
 
 def test_the_score_is_awaited_and_recorded(kaggle, config):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from foldwise.artifacts.task import Task
+from foldwise.config import load_config
 from foldwise.config.section import Spec
 from foldwise.config.training import PredictConfig, TrainConfig
 from foldwise.inference import tta
@@ -73,7 +74,8 @@ def test_the_tempered_softmax_sums_to_one(t, classes):
 
 @given(st.integers(0, 10_000))
 def test_labels_mix_by_the_share_of_the_pixels(seed):
-    mix = draw_mix(TrainConfig(mixup=0.4, cutmix=1, image_size=16), np.random.default_rng(seed))
+    recipe = load_config({"train": {"mixup": 0.4, "cutmix": 1, "image_size": 16}}).recipe
+    mix = draw_mix(recipe.train, recipe.input, np.random.default_rng(seed))
     labels = torch.eye(3)
     images, targets = mixed(torch.from_numpy(mix), labels[:, :, None, None].expand(3, 3, 16, 16), labels)
     torch.testing.assert_close(images.mean((2, 3)), targets)

@@ -59,10 +59,10 @@ def test_a_hang_prints_every_stack_and_ends(toy_root, tmp_path):
 
 
 def test_a_second_command_keeps_out_of_a_fold(toy_root, tmp_path):
-    job = job_for(tiny_config(toy_root, tmp_path))
+    job = job_for(config := tiny_config(toy_root, tmp_path))
     with locked(job.run.fit(FOLD_0).path):
         with pytest.raises(foldwise.FoldwiseError, match="being written by another foldwise command"):
-            train_here(job.config)
+            train_here(config)
         with pytest.raises(foldwise.FoldwiseError, match="being written by another foldwise command"):
             job_for(tiny_config(toy_root, tmp_path, "train.lr=0.5"))
 

@@ -13,11 +13,12 @@ from timm.models._hub import save_for_hf
 from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here
 
 from foldwise.artifacts.runs import Fit
+from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime
 from foldwise.data.augment import render_crop
 from foldwise.data.batch import Crop
 from foldwise.device import open_device
-from foldwise.inference.eval_step import Predictor
+from foldwise.inference.eval_step import EvalStep
 from foldwise.modeling.checkpoint import load_network, read_checkpoint
 from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.training.fold_data import fold_data_for
@@ -61,11 +62,11 @@ def test_a_checkpoint_alone_gives_the_same_predictions(toy_root, tmp_path):
     plugin = shutil.copy(tiny.__file__, tmp_path / "mine.py")
     job, _ = train_here(tiny_config(toy_root, tmp_path, f"model.name={plugin}:Tiny"))
     plugin.unlink()
-    predictor = Predictor(job.run.fit(FOLD_0).checkpoint, open_device(job.config.device))
+    predictor = EvalStep.load(job.run.fit(FOLD_0).checkpoint, open_device(DeviceConfig(kind="cpu")))
     images = np.stack([render_crop(job.shards.image(row), Crop(), 16) for row in job.folds.split(0).valid])
-    assert predictor.task.outputs == ("blue", "green", "red")
+    assert predictor.spec.task.outputs == ("blue", "green", "red")
     np.testing.assert_allclose(
-        predictor.predict(images, [0], pd.DataFrame())[0], oof_of(job).values, atol=1e-6
+        predictor.finish(predictor.start(images, [0], pd.DataFrame()))[0], oof_of(job).values, atol=1e-6
     )
 
 
@@ -172,7 +173,10 @@ def test_frozen_batchnorm_and_the_head_rate(toy_root, tmp_path):
     assert (weights["backbone.layers.1.running_mean"] == 0).all()
     moved = {key for key in weights if not torch.allclose(weights[key], first[key])}
     assert moved == {"backbone.layers.6.weight", "backbone.layers.6.bias"}
-    assert Predictor(job.run.fit(FOLD_0).checkpoint, open_device(job.config.device)).image_size == 16
+    assert (
+        EvalStep.load(job.run.fit(FOLD_0).checkpoint, open_device(DeviceConfig(kind="cpu"))).spec.image_size
+        == 16
+    )
 
 
 def test_a_later_run_starts_from_the_same_fold_at_a_larger_size(toy_root, tmp_path):

@@ -1,11 +1,8 @@
 """The record of a blend: submissions/NAME.json, beside the NAME.csv that it describes."""
 
-from pathlib import Path
-
 from pydantic import BaseModel, ConfigDict
 
 from foldwise.artifacts.task import Task
-from foldwise.config import Config
 from foldwise.config.ensemble import Method
 from foldwise.core.records import Record
 
@@ -56,16 +53,3 @@ class BlendRecord(Record):
     correlations: tuple[tuple[float, ...], ...] = ()
     caveats: tuple[str, ...] = ()
     """Whatever makes the score less than a clean estimate over all folds. Shown wherever the score is."""
-
-
-def submission_path(config: Config) -> Path:
-    return config.paths.submissions / f"{config.name}.csv"
-
-
-def record_path(config: Config) -> Path:
-    return config.paths.submissions / f"{config.name}.json"
-
-
-def oof_path(config: Config) -> Path:
-    """The blend's nested out-of-fold predictions."""
-    return config.paths.data / "blends" / config.name / "oof.csv"

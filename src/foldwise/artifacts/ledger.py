@@ -6,7 +6,6 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from foldwise.config import Config
 from foldwise.core.files import locked
 from foldwise.core.records import Record
 
@@ -41,25 +40,21 @@ class Ledger(Record):
     entries: list[Entry]
 
 
-def ledger_path(config: Config) -> Path:
-    return config.paths.submissions / "ledger.json"
-
-
-def read_ledger(config: Config) -> list[Entry]:
+def read_ledger(path: Path) -> list[Entry]:
     """Every submission, oldest first."""
-    ledger = Ledger.find(ledger_path(config))
+    ledger = Ledger.find(path)
     return ledger.entries if ledger else []
 
 
-def note(config: Config, entry: Entry) -> Entry:
+def note(path: Path, entry: Entry) -> Entry:
     """Add `entry`, or replace the one with its tag."""
-    with locked(config.paths.submissions):
-        entries = {known.tag: known for known in read_ledger(config)} | {entry.tag: entry}
-        Ledger(entries=list(entries.values())).save(ledger_path(config))
+    with locked(path.parent):
+        entries = {known.tag: known for known in read_ledger(path)} | {entry.tag: entry}
+        Ledger(entries=list(entries.values())).save(path)
     return entry
 
 
-def strike(config: Config, entry: Entry) -> None:
+def strike(path: Path, entry: Entry) -> None:
     """Remove an entry that Kaggle never took."""
-    with locked(config.paths.submissions):
-        Ledger(entries=[e for e in read_ledger(config) if e.tag != entry.tag]).save(ledger_path(config))
+    with locked(path.parent):
+        Ledger(entries=[e for e in read_ledger(path) if e.tag != entry.tag]).save(path)

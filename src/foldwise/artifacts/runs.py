@@ -7,7 +7,6 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict
 
 from foldwise.artifacts.task import Task
-from foldwise.config import Config
 from foldwise.config.training import PredictConfig
 from foldwise.core.records import Record, key_of
 
@@ -23,6 +22,10 @@ class RunRecord(Record):
     """The dotted keys that shape the weights and are not at their defaults."""
     config: dict[str, Any]
     task: Task
+
+    def changed_keys(self, recipe: dict[str, Any]) -> list[str]:
+        """Those in which `recipe` would train something else than this run."""
+        return sorted(key for key in recipe | self.recipe if recipe.get(key) != self.recipe.get(key))
 
 
 class Fit(BaseModel):
@@ -121,14 +124,12 @@ class FitFolder:
 class RunFolder:
     path: Path
 
-    @classmethod
-    def of(cls, config: Config, name: str | None = None) -> "RunFolder":
-        """The folder of this config's run, or of the run called `name` beside it."""
-        return cls(config.paths.data / "runs" / (name or config.name))
+    def beside(self, name: str) -> "RunFolder":
+        return RunFolder(self.path.parent / name)
 
-    @classmethod
-    def all(cls, config: Config) -> list["RunFolder"]:
-        return [cls(found.parent) for found in sorted((config.paths.data / "runs").glob("*/run.json"))]
+    def all_runs(self) -> list["RunFolder"]:
+        """Those in the same paths.data, and this one too once it has started."""
+        return [RunFolder(found.parent) for found in sorted(self.path.parent.glob("*/run.json"))]
 
     @property
     def name(self) -> str:

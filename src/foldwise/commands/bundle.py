@@ -1,109 +1,14 @@
 """Pack the blend for a code competition's offline rerun. Nothing is sent."""
 
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from foldwise.artifacts.blends import BlendMember, BlendRecord, record_path
-from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import PredictionRecord, RunFolder, RunRecord
 from foldwise.config import Config
-from foldwise.config.section import Spec
 from foldwise.core import console
-from foldwise.core.errors import InputError, some
-from foldwise.core.plugins import is_plugin
-from foldwise.kaggle.archive import is_inside
-from foldwise.kaggle.offline.records import BundledRun, BundleRecord
-from foldwise.kaggle.package import Package, write_package
-from foldwise.kaggle.upload_files import UploadFiles
-from foldwise.targets import metric_for
-
-_TEST_PATHS = ("test", "sample_submission", "test_images")
-_TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap"}
+from foldwise.session import Session
 
 
 def bundle(config: Config) -> dict[str, Any]:
-    package = build_bundle(config)
+    with Session(config) as session:
+        package = session.bundle()
     console.say("`make rehearse` tries it here, and `make submit` sends it.")
     return {"path": str(package.pack.parent), "key": package.key, "bytes": package.size}
-
-
-def build_bundle(config: Config) -> Package:
-    settings = _settings(config)
-    blend, uploads = _blend(config), UploadFiles()
-    members = [_member(config, member, uploads) for member in _strongest_first(blend)]
-    record = BundleRecord(
-        task=blend.task.model_copy(update={"metric": Spec(**uploads.carry(blend.task.metric.model_dump()))}),
-        method=blend.method,
-        thresholds=blend.thresholds,
-        members=[member for member, _ in members],
-        prior=np.mean([prior for _, prior in members], axis=0).tolist(),
-    )
-    files = uploads.files | {"bundle.json": record.dumps().encode()}
-    package = write_package(config.paths.data / "bundles" / config.name, "bundle", settings, files)
-    models = sum(len(member.checkpoints) for member in record.members)
-    names = some(member.name for member in record.members)
-    console.say(
-        f"{package.pack.parent} holds {models} checkpoints of {names} ({console.size(package.size)})."
-    )
-    return package
-
-
-def _settings(config: Config) -> dict[str, Any]:
-    """The part of the config that finds and reads the hidden test set."""
-    task = config.task.model_dump(mode="json", include=_TEST_KEYS, exclude_unset=True)
-    for key in _TEST_PATHS:
-        if task.get(key) and ("://" in task[key] or not is_inside(task[key])):
-            raise InputError(
-                f"task.{key}: {task[key]} is outside the competition, so the rerun would not find it.",
-                "Give a path from the competition's root.",
-            )
-    return {
-        "name": config.name,
-        "task": task | {"competition": config.task.competition},
-        "model": {"metadata": config.model.metadata},
-        "kaggle": {"rerun_hours": config.kaggle.rerun_hours},
-    }
-
-
-def _blend(config: Config) -> BlendRecord:
-    if not record_path(config).is_file():
-        from foldwise.commands.ensemble import ensemble
-
-        ensemble(config)
-    return BlendRecord.load(record_path(config))
-
-
-def _strongest_first(blend: BlendRecord) -> list[BlendMember]:
-    sign = 1 if metric_for(blend.task).higher_is_better else -1
-    used = [member for member in blend.members if member.weight > 0]
-    return sorted(used, key=lambda member: (-member.weight, -sign * (member.score or 0.0)))
-
-
-def _member(config: Config, member: BlendMember, uploads: UploadFiles) -> tuple[BundledRun, np.ndarray]:
-    """The member, with its checkpoints added to `luggage`, and its mean out-of-fold prediction."""
-    if member.run is None:
-        raise InputError(
-            f'ensemble.members: "{member.name}" is made of CSV files, so it cannot predict new images.',
-            "Blend only runs for a code competition, then run `make ensemble` again.",
-        )
-    folder = RunFolder.of(config, member.run)
-    predicted = PredictionRecord.find(folder.predictions)
-    checkpoints = [folder.fit(fit).checkpoint for fit in predicted.fits] if predicted else []
-    if not predicted or predicted.identity != member.key or not all(map(Path.is_file, checkpoints)):
-        raise InputError(
-            f"{folder.path} has changed or gone since {record_path(config)} was made.",
-            "Run `make ensemble`, so that the bundle holds the models that were scored.",
-        )
-    run = RunRecord.load(folder.record)
-    model = run.config.get("model", {})
-    uploads.carry(model.get("args"))
-    if is_plugin(model.get("name", "")):  # A checkpoint names any other model as timm itself does.
-        uploads.carry(model["name"])
-    names = [f"checkpoints/{member.run}/{path.parent.name}.safetensors" for path in checkpoints]
-    uploads.files |= dict(zip(names, checkpoints, strict=True))
-    packed = BundledRun(
-        name=member.name, weight=member.weight, checkpoints=tuple(names), predict=predicted.predict
-    )
-    return packed, Predictions.load(folder.oof, run.task).values.mean(axis=0, dtype=np.float64)

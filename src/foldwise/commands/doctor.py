@@ -7,22 +7,19 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
-from foldwise.commands.download import locate
-from foldwise.commands.folds import prepare
-from foldwise.commands.shards import ensure_shards, is_packed
 from foldwise.config import Config
+from foldwise.config.training import DeviceConfig
 from foldwise.core import console
-from foldwise.core.errors import InputError
-from foldwise.data.competition import Competition
-from foldwise.data.tables import load_competition
-from foldwise.doctor.examination import Examination
+from foldwise.doctor.examination import Examination, wanted_plan
 from foldwise.doctor.finding import Finding
 from foldwise.doctor.measurements import FeedSpeed
-from foldwise.doctor.sample import TrialImages, pack_sample
+from foldwise.doctor.resource_checks import Workload
+from foldwise.doctor.sample import trial_images
 from foldwise.doctor.setup_checks import check_environment, check_versions
 from foldwise.doctor.target.compiler import tpu_named
 from foldwise.doctor.target.fit import check_target
-from foldwise.doctor.variant import variant
+from foldwise.inference.tta import Views
+from foldwise.session import Session
 
 _NO_FEED = dict.fromkeys(field.name for field in fields(FeedSpeed))
 _INDENT = 21
@@ -35,14 +32,20 @@ def doctor(config: Config, target: str | None = None) -> dict[str, Any]:
     return {"findings": [asdict(finding) for finding in findings], "feed": _NO_FEED} | figures
 
 
+def workload(session: Session) -> Workload:
+    config, places = session.config, (session.paths.data, session.shard_store.home)
+    views, plan = Views.of(config.predict), wanted_plan(config.device)
+    return Workload(config.recipe, config.loader, views, config.device, plan, session.folds, *places)
+
+
 def _examine(config: Config) -> tuple[list[Finding], dict[str, Any]]:
     findings = _shown([check_versions(config.device), *check_environment()])
-    competition, folds = prepare(config)
+    session = Session(config)
     with (
         tempfile.TemporaryDirectory() as scratch,
-        Examination(config, competition, folds, _log(config)) as exam,
+        Examination(workload(session), session.competition, session.paths.cache / "doctor.log") as exam,
     ):
-        sample, images = _sample(config, competition, Path(scratch))
+        sample, images = trial_images(session.shard_store, Path(scratch))
         findings += _shown([images]) + _shown(exam.findings(sample))
     return findings, {
         "feed": asdict(exam.feed) if exam.feed else _NO_FEED,
@@ -53,26 +56,14 @@ def _examine(config: Config) -> tuple[list[Finding], dict[str, Any]]:
 
 def _compile_for(config: Config, target: str) -> tuple[list[Finding], dict[str, Any]]:
     tpu = tpu_named(target)
-    findings = _shown([check_versions(variant(config, device={"kind": "tpu"}).device), *check_environment()])
+    findings = _shown([check_versions(DeviceConfig(kind="tpu")), *check_environment()])
     if any(finding.level == "fail" for finding in findings):
         return findings, {"target": None}
-    about_step, estimate = check_target(config, load_competition(config, locate(config)), tpu, _log(config))
+    session = Session(config)
+    about_step, estimate = check_target(
+        config.recipe, config.device, session.competition, tpu, session.paths.cache
+    )
     return findings + _shown(about_step), {"target": estimate}
-
-
-def _sample(config: Config, competition: Competition, scratch: Path) -> tuple[TrialImages | None, Finding]:
-    if not is_packed(config, competition):
-        return pack_sample(config, competition, scratch)
-    try:
-        shards = ensure_shards(config, competition)
-    except InputError as error:
-        return None, Finding.of("images", error)
-    packed = f"{shards.usable.sum():,} of {len(shards):,} images are packed, as {shards.storage} shards."
-    return TrialImages.of_packed(shards, competition), Finding("images", "ok", packed)
-
-
-def _log(config: Config) -> Path:
-    return config.paths.data / "cache" / "doctor.log"
 
 
 def _shown(findings: Iterable[Finding]) -> list[Finding]:

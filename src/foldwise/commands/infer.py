@@ -1,8 +1,6 @@
 """What the inference notebook does: predict the mounted test set from an unpacked bundle."""
 
 import os
-import resource
-import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -12,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from foldwise.artifacts.predictions import Predictions
-from foldwise.commands.download import locate
 from foldwise.config import load_config
-from foldwise.core import console
+from foldwise.core import console, host
 from foldwise.core.errors import InputError, some
 from foldwise.data.competition import Competition
 from foldwise.data.submission import write_submission
 from foldwise.data.tables import load_test
 from foldwise.kaggle import mounts
 from foldwise.kaggle.offline.records import USABLE_SHARE, BundleRecord, InferenceRecord
+from foldwise.session import Session
 
 
 def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
@@ -29,11 +27,12 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
         raise InputError(f"{folder} is not an unpacked bundle.", "notebooks/inference.ipynb unpacks one.")
     record, config = BundleRecord.load(folder / "bundle.json"), load_config(folder / "config.yaml")
     attached = None if config.task.competition else mounts.only_competition()
-    root, path = str(attached or locate(config)), mounts.working() / "submission.csv"
-    test = load_test(config, root, record.task)
+    root, path = str(attached or Session(config).root), mounts.working() / "submission.csv"
+    test = load_test(config.task, root, record.task, config.model.metadata)
 
     def write(values: np.ndarray) -> None:
-        write_submission(config, root, record.task, Predictions(test.ids, values), record.thresholds, path)
+        answers = Predictions(test.ids, values)
+        write_submission(config.task, root, record.task, answers, record.thresholds, path)
 
     write(np.tile(record.prior, (len(test.ids), 1)))
     console.say(f"Wrote a fallback for {len(test.ids):,} images to {path}.")
@@ -81,8 +80,7 @@ def _predict(
         setup_seconds=setup_seconds,
         pass_seconds=dict(inference.timing.passes),
         other_seconds=inference.timing.other,
-        peak_memory=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        * (1 if sys.platform == "darwin" else 1024),
+        peak_memory=host.peak_memory_bytes(),
         peak_device_memory=inference.peak_device_memory(),
     )
 

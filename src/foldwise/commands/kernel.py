@@ -7,10 +7,9 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-from foldwise.artifacts.blends import BlendRecord, record_path, submission_path
-from foldwise.artifacts.recipe import changed_keys
+from foldwise.artifacts.blends import BlendRecord
+from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import RunFolder, RunRecord
-from foldwise.commands.download import competition_slug, raw_folder
 from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime, some
@@ -19,21 +18,24 @@ from foldwise.data.folds.table import check_fold
 from foldwise.kaggle import kernels, notebooks
 from foldwise.kaggle.client import Kaggle, Refused
 from foldwise.kaggle.credentials import require_credentials
+from foldwise.kaggle.download import competition_slug
 from foldwise.kaggle.kernels import Pushed
 from foldwise.kaggle.package import spare_package, tree, write_package
 from foldwise.kaggle.remote_config import RemoteConfig, pack_config
+from foldwise.session import Session
 
 
 def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
     require_credentials()
-    remote = pack_config(config, _local_root(config))
-    key, run = remote.key(fold), RunFolder.of(config)
-    state = config.paths.data / "kaggle" / config.name / "train"
+    paths = Session(config).paths
+    run, state = paths.run(config.name), paths.notebook(config.name, "train")
+    remote = pack_config(config, run, _local_root(config, paths))
+    key = remote.key(fold)
     with locked(state, wait=False):
         pushed = Pushed.find(record := state / "pushed.json")
         if pushed and pushed.key == key and pushed.pulled and run.record.is_file():
             console.say(f"{run.path} already holds the output of {pushed.url}. Nothing was pushed.")
-            return _result(config, pushed)
+            return _result(config.name, paths, pushed)
         kaggle = Kaggle(config.kaggle.timeout_seconds)
         if pushed and pushed.key != key and not pushed.pulled and not kernels.has_ended(kaggle, pushed):
             raise FoldwiseError(
@@ -41,70 +43,72 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
                 "Run the earlier command to follow it, cancel it on Kaggle, or use another name.",
             )
         if not pushed or pushed.key != key:
-            _check(config, fold)
-            notebook = _notebook(config, remote, fold, state)
+            _check(config, run, fold)
+            notebook = _notebook(config, run, remote, fold, state)
             (pushed := kernels.push(kaggle, notebook, key, state)).save(record)
         failure = kernels.follow(kaggle, pushed, config.kaggle.wait_minutes)
         stopped = None
         # A notebook that failed may still have left checkpoints, or may be gone altogether.
         with suppress(Refused) if failure else nullcontext():
-            stopped = _bring_home(config, kaggle, pushed, state / f"output-v{pushed.version}")
+            stopped = _bring_home(config, paths, kaggle, pushed, state / f"output-v{pushed.version}")
         if failure or stopped or not run.record.is_file():
             record.unlink()
             raise _unfinished(pushed, run, failure, stopped)
         pushed.model_copy(update={"pulled": True}).save(record)
     console.say(f"The run is in {run.path}.")
-    return _result(config, pushed)
+    return _result(config.name, paths, pushed)
 
 
-def _check(config: Config, fold: int | None) -> None:
+def _check(config: Config, run: RunFolder, fold: int | None) -> None:
     """Whatever can be found wrong here should not wait for a TPU."""
-    from foldwise.data.augment import check_augment
+    from foldwise.data.augment import Pipeline
     from foldwise.modeling.network import build_network
 
-    run = RunFolder.of(config)
-    if (record := RunRecord.find(run.record)) and (changed := changed_keys(config, record)):
+    if (record := RunRecord.find(run.record)) and (changed := record.changed_keys(config.recipe_keys())):
         raise InputError(
             f"{run.path} holds a run with another config: it differs in {some(changed)}.",
             "Give this one another name (name=NEW), or delete that folder.",
         )
     if not config.folds.file:
         check_fold(fold, config.folds.count)
-    check_augment(config)
+    recipe = config.recipe.changed(model={"pretrained": False})
+    Pipeline(recipe.augment, recipe.input).check()
     # A plug-in may need a package that only Kaggle has.
     if ":" not in config.model.name:
-        build_network(config.model.model_copy(update={"pretrained": False}), config.train.image_size, 2, 0)
+        build_network(recipe.model, recipe.input, outputs=2)
 
 
-def _local_root(config: Config) -> Path | None:
+def _local_root(config: Config, paths: Paths) -> Path | None:
     if root := config.task.root:
         return None if "://" in root else Path(root).expanduser()
-    return raw_folder(config)
+    return paths.raw(competition_slug(config.task))
 
 
-def _notebook(config: Config, remote: RemoteConfig, fold: int | None, state: Path) -> kernels.Notebook:
+def _notebook(
+    config: Config, run: RunFolder, remote: RemoteConfig, fold: int | None, state: Path
+) -> kernels.Notebook:
     # What is here of this run goes along, so that the notebook goes on where the last one stopped.
-    files = remote.files | tree(RunFolder.of(config).path, f"runs/{config.name}") | spare_package("pydicom")
+    files = remote.files | tree(run.path, f"runs/{config.name}") | spare_package("pydicom")
     package = write_package(state / "dataset", "train", remote.settings, files)
     return kernels.Notebook(
-        slug=kernels.notebook_slug(config, "train"),
+        slug=kernels.notebook_slug(config.name, config.task.competition, "train"),
         text=notebooks.render("train", PACK=package.pack.name, CONFIG="config.yaml", OVERRIDES=[], FOLD=fold),
         package=package,
         accelerator=config.kaggle.accelerator,
         internet=True,  # For pretrained weights.
-        competitions=(competition_slug(config),) if config.task.competition else (),
+        competitions=(competition_slug(config.task),) if config.task.competition else (),
         datasets=config.kaggle.datasets,
     )
 
 
-def _bring_home(config: Config, kaggle: Kaggle, pushed: Pushed, output: Path) -> str | None:
+def _bring_home(config: Config, paths: Paths, kaggle: Kaggle, pushed: Pushed, output: Path) -> str | None:
     """Move the run and its submission into place. Return the notebook's words if it ran out of time."""
     name = re.escape(config.name)
     wanted = re.compile(rf"result\.json|submissions/{name}\.(csv|json)|(data/)?(runs|blends)/{name}/.+")
     kernels.pull(kaggle, pushed, output, lambda path: bool(wanted.fullmatch(path)) and "/." not in path)
     result = json.loads((output / "result.json").read_text()) if (output / "result.json").is_file() else {}
     data = output / "data" if (output / "data").is_dir() else output
-    _merge_run(RunFolder(data / "runs" / config.name), RunFolder.of(config))
+    _merge_run(RunFolder(data / "runs" / config.name), paths.run(config.name))
     # The notebook's submission is of this run alone, and must not pass for a blend of several.
     if set(config.ensemble.members) <= {config.name}:
         _move(output / "submissions", config.paths.submissions)
@@ -146,12 +150,13 @@ def _unfinished(pushed: Pushed, run: RunFolder, failure: str | None, stopped: st
     )
 
 
-def _result(config: Config, pushed: Pushed) -> dict[str, Any]:
-    blend, submission = BlendRecord.find(record_path(config)), submission_path(config)
+def _result(name: str, paths: Paths, pushed: Pushed) -> dict[str, Any]:
+    submission, record, _ = paths.blend(name)
+    blend = BlendRecord.find(record)
     return {
         "url": pushed.url,
         "version": pushed.version,
-        "run": str(RunFolder.of(config).path),
+        "run": str(paths.run(name).path),
         "submission": str(submission) if submission.is_file() else None,
         "score": blend.score if blend else None,
     }

@@ -5,19 +5,18 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from foldwise.commands.bundle import build_bundle
-from foldwise.commands.download import competition_slug, locate
 from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError
 from foldwise.data.submission import check_submission
-from foldwise.data.tables import load_competition
+from foldwise.inference import pacing
 from foldwise.kaggle import notebooks
-from foldwise.kaggle.offline import pace
+from foldwise.kaggle.download import competition_slug
 from foldwise.kaggle.offline.hidden_set import write_hidden_set
 from foldwise.kaggle.offline.isolation import run_offline
 from foldwise.kaggle.offline.records import USABLE_SHARE, BundleRecord, InferenceRecord
 from foldwise.kaggle.package import Package
+from foldwise.session import Session
 
 _HOST_MEMORY, _GPU_MEMORY = 30e9, 16e9
 _BYTES_A_ROW = 2000
@@ -25,23 +24,22 @@ _BYTES_A_ROW = 2000
 
 
 def rehearse(config: Config) -> dict[str, Any]:
-    package = build_bundle(config)
-    submission = config.paths.data / "rehearsals" / f"{config.name}.csv"
+    with Session(config) as session:
+        package, submission = session.bundle(), session.paths.rehearsal(config.name)
     submission.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=submission.parent.absolute()) as scratch:
-        report = _run(config, package, Path(scratch))
+        report = _run(session, package, Path(scratch))
         shutil.copyfile(Path(scratch, "working", "submission.csv"), submission)
     bundle = BundleRecord.loads(package.read("bundle.json"), package.pack)
     return {"submission": str(submission)} | report.model_dump() | _project(config, bundle, report)
 
 
-def _run(config: Config, package: Package, kaggle: Path) -> InferenceRecord:
-    root = locate(config)
-    competition = load_competition(config, root)
+def _run(session: Session, package: Package, kaggle: Path) -> InferenceRecord:
+    config, competition = session.config, session.competition
     count = config.kaggle.rehearsal_images or max(100, len(competition.test) * 5 // 4)
-    slug = competition_slug(config) if config.task.competition else "hidden"
+    slug = competition_slug(config.task) if config.task.competition else "hidden"
     hidden = kaggle / "input" / "competitions" / slug
-    write_hidden_set(config, root, competition, count, hidden)
+    write_hidden_set(config.task, session.root, competition, count, hidden)
     (kaggle / "input" / "bundle").symlink_to(package.pack.parent.absolute())
 
     console.say(f"Running the inference notebook with no network, on {count:,} images with unseen ids.")
@@ -52,16 +50,16 @@ def _run(config: Config, package: Package, kaggle: Path) -> InferenceRecord:
             f"The bundle failed in rehearsal (exit code {status}), and would fail on Kaggle.",
             "The cause is above. The rerun has no network, and only the packages of Kaggle's image.",
         )
-    check_submission(config, str(hidden), competition.task, kaggle / "working" / "submission.csv")
+    check_submission(config.task, str(hidden), competition.task, kaggle / "working" / "submission.csv")
     return InferenceRecord.load(kaggle / "working" / "inference.json")
 
 
 def _project(config: Config, bundle: BundleRecord, report: InferenceRecord) -> dict[str, Any]:
     images, limit = config.kaggle.hidden_images, 3600 * config.kaggle.rerun_hours
-    timing, plan = pace.Timing(report.pass_seconds, report.other_seconds), pace.full_plan(bundle)
-    seconds = report.setup_seconds + images * timing.of(plan)
-    lost = pace.losses(
-        plan, pace.affordable(plan, timing, images, USABLE_SHARE * limit - report.setup_seconds)
+    timing, efforts = pacing.Timing(report.pass_seconds, report.other_seconds), bundle.full_efforts()
+    seconds = report.setup_seconds + images * timing.of(efforts)
+    lost = pacing.losses(
+        efforts, pacing.affordable(efforts, timing, images, USABLE_SHARE * limit - report.setup_seconds)
     )
     row_bytes = _BYTES_A_ROW + 8 * len(bundle.prior) * (len(bundle.members) + 3)
     memory = report.peak_memory + max(0, images - report.images) * row_bytes

@@ -1,4 +1,4 @@
-"""`foldwise report`: one HTML page about every run of the competition."""
+"""One HTML page about every run of the competition."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,39 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from foldwise.artifacts.blends import BlendRecord, oof_path, record_path
+from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.ledger import read_ledger
+from foldwise.artifacts.paths import BlendFiles
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.task import Task
 from foldwise.blending.members import Truth, same_outputs
-from foldwise.commands.folds import prepare
-from foldwise.commands.shards import ensure_shards, is_packed
 from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.files import write_text
-from foldwise.data.competition import Competition
-from foldwise.data.readers import ImageFiles, UnreadableImage
-from foldwise.data.shards import stored_size
+from foldwise.data.augment import Pipeline
+from foldwise.data.readers import UnreadableImage
+from foldwise.data.shards.store import ShardStore
 from foldwise.report.page import Findings, Page, Subject, render
 from foldwise.report.photos import ReadImage
 from foldwise.report.runs import Run, gather
-from foldwise.targets import metric_for
+from foldwise.session import Session
 
 
 def report(config: Config) -> dict[str, Any]:
-    competition, table = prepare(config)
-    train, metric = competition.train, metric_for(competition.task)
-    truth = Truth.of(competition.ids[train], competition.labels[train], table.folds, table.groups)
-    runs, left_out = gather(config, metric, truth)
-    blend = _blend(config, competition.task)
-    sent = [entry for entry in read_ledger(config) if config.task.competition in (None, entry.competition)]
-    subject = _subject(config, truth, runs, blend)
+    session = Session(config)
+    truth, metric, files = session.truth, session.metric, session.paths.blend(config.name)
+    runs, left_out = gather(session.run.all_runs(), metric, truth, Config().model_dump(mode="json"))
+    blend = _blend(config.name, files, metric.task)
+    slug, pipeline = config.task.competition, Pipeline(config.augment, config.recipe.input)
+    sent = [entry for entry in read_ledger(session.paths.ledger) if slug in (None, entry.competition)]
+    subject, images = _subject(config.name, files, truth, runs, blend), _images(session.shard_store)
     text = render(
-        Findings(config, metric, truth, runs, left_out, blend, subject, sent, _images(config, competition))
+        Findings(config.name, slug, pipeline, metric, truth, runs, left_out, blend, subject, sent, images)
     )
-
-    path = config.paths.data / "reports" / f"{config.name}.html"
+    path = session.paths.report(config.name)
     write_text(path, text)
     for reason in left_out:
         console.warn(f"left out of the report: {reason}")
@@ -46,41 +44,39 @@ def report(config: Config) -> dict[str, Any]:
     return Page(text, path=str(path), runs=[run.name for run in runs])
 
 
-def _blend(config: Config, task: Task) -> BlendRecord | None:
+def _blend(name: str, files: BlendFiles, task: Task) -> BlendRecord | None:
     """This config's blend, unless that is only the run itself."""
-    record = BlendRecord.find(record_path(config))
-    if (
-        record
-        and same_outputs(task, record.task)
-        and [member.run for member in record.members] != [config.name]
-    ):
+    record = BlendRecord.find(files.record)
+    if record and same_outputs(task, record.task) and [member.run for member in record.members] != [name]:
         return record
     return None
 
 
-def _subject(config: Config, truth: Truth, runs: list[Run], blend: BlendRecord | None) -> Subject | None:
+def _subject(
+    name: str, files: BlendFiles, truth: Truth, runs: list[Run], blend: BlendRecord | None
+) -> Subject | None:
     """This config's blend, or else its run, or else the best run."""
-    if blend and oof_path(config).is_file():
-        oof = Predictions.load(oof_path(config), blend.task)
+    if blend and files.oof.is_file():
+        oof = Predictions.load(files.oof, blend.task)
         if truth.covered_by(oof).any():
-            return Subject(f"the blend {config.name}", blend, oof)
-    for run in sorted(runs, key=lambda run: run.name != config.name):
+            return Subject(f"the blend {name}", blend, oof)
+    for run in sorted(runs, key=lambda run: run.name != name):
         if run.alone and run.oof:
             return Subject(f"the run {run.name}", run.alone, run.oof)
     return None
 
 
-def _images(config: Config, competition: Competition) -> ReadImage:
+def _images(store: ShardStore) -> ReadImage:
     """From the shards if they exist, and otherwise from the files: a few photos are no reason to pack."""
+    competition = store.competition
     rows = dict(zip(competition.ids[competition.train], competition.train, strict=True))
     read: Callable[[int], np.ndarray]
     try:
-        if is_packed(config, competition):
-            shards = ensure_shards(config, competition)
+        if store.is_packed():
+            shards = store.ensure()
             present, read = shards.usable, shards.image
         else:
-            files = ImageFiles(competition.folders, config.task.images, config.paths.data / "cache")
-            present, read = files.sizes >= 0, partial(files.read, size=stored_size(config))
+            present, read = store.files.sizes >= 0, partial(store.files.read, size=store.spec.stored_size)
     except FoldwiseError as error:
         console.warn(f"the report has no photos. {error.problem}")
         return lambda _: None

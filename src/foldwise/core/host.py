@@ -2,8 +2,10 @@
 
 import math
 import os
+import resource
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -22,6 +24,11 @@ def memory_bytes() -> int:
     """Memory left after the container's limit."""
     total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return min([total, *_numbers("memory.max"), *_numbers("memory/memory.limit_in_bytes")])
+
+
+def peak_memory_bytes() -> int:
+    """The most that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def on_kaggle() -> bool:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from foldwise.config import Config
 from foldwise.core import console
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFiles
@@ -24,10 +24,10 @@ _MOST_LOOK_ALIKES = 100
 _MOST_BLANK_COPIES = 8
 
 
-def find_duplicates(competition: Competition, config: Config, max_distance: int) -> np.ndarray:
+def find_duplicates(
+    competition: Competition, files: ImageFiles, cache: Path, max_distance: int
+) -> np.ndarray:
     """Pairs of row numbers, shaped (pairs, 2), that join each copy of a picture to its first."""
-    cache = config.paths.data / "cache"
-    files = ImageFiles(competition.folders, config.task.images, cache)
     if (files.sizes[competition.train] < 0).all():
         raise files.sources[0].nothing_found("Finding duplicates by hash needs the images")
     hashes = hash_files(files, cache)

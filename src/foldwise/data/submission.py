@@ -8,7 +8,7 @@ import pandas as pd
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.task import Task
-from foldwise.config import Config
+from foldwise.config.task import TaskConfig
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
 from foldwise.core.files import atomic
@@ -22,7 +22,7 @@ from foldwise.targets.sample import AGAIN, SampleSubmission
 
 
 def write_submission(
-    config: Config,
+    config: TaskConfig,
     root: str,
     task: Task,
     predictions: Predictions,
@@ -40,15 +40,15 @@ def write_submission(
         _check(sample, temporary, str(path))
 
 
-def check_submission(config: Config, root: str, task: Task, path: Path) -> None:
+def check_submission(config: TaskConfig, root: str, task: Task, path: Path) -> None:
     """Raise unless the file has the sample's columns and ids, in its order, and only valid answers."""
     _check(_sample(config, root, task), path, str(path))
 
 
-def _sample(config: Config, root: str, task: Task) -> SampleSubmission:
+def _sample(config: TaskConfig, root: str, task: Task) -> SampleSubmission:
     """The competition's own, or else one that is laid out like the training table."""
     target = target_for(task)
-    if (table := read_sample(config.task, Layout(root))) is not None:
+    if (table := read_sample(config, Layout(root))) is not None:
         return target.sample(table)
     ids = load_test(config, root, task).ids
     if task.encoding == "long":

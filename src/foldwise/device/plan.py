@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, replace
 
 from foldwise.config.training import DeviceConfig
-from foldwise.core import host
+from foldwise.core import console, host
 from foldwise.core.errors import InputError
 from foldwise.device import hardware
 
@@ -64,6 +64,14 @@ def choose(config: DeviceConfig) -> DevicePlan:
             "Run the command without torchrun: it uses every core by itself.",
         )
     return replace(plan, exact=kind != "tpu" or config.cores != "auto")
+
+
+def announce(plan: DevicePlan, precision: str, cores: int) -> None:
+    """`precision` and `cores` are what the device turned out to have."""
+    how = f"{plan.label}, one fold a core" if plan.mode == "folds" else replace(plan, cores=cores).label
+    console.say(f"Device: {how}, {precision} ({plan.reason}).")
+    for name, reason in hardware.stale_variables().items() if plan.is_xla else ():
+        console.say(f"Ignoring {name}: {reason}.")
 
 
 def check_batch(batch_size: int, cores: int) -> None:

@@ -6,10 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from foldwise.config import Config
+from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import FoldwiseError
 from foldwise.data.competition import Competition
-from foldwise.data.folds import FoldTable
 from foldwise.device import hardware
 from foldwise.device.plan import DevicePlan, check_batch, choose
 from foldwise.doctor import resource_checks as resources
@@ -20,7 +19,6 @@ from foldwise.doctor.resource_checks import Workload
 from foldwise.doctor.sample import TrialImages
 from foldwise.doctor.setup_checks import check_cores
 from foldwise.doctor.step_checks import check_steps
-from foldwise.doctor.variant import variant
 from foldwise.runtime.pool import WorkerPool
 
 _STAND_IN_BATCH = 2
@@ -29,9 +27,9 @@ _STAND_IN_BATCH = 2
 class Examination(ExitStack):
     """`feed`, `steps` and `seconds` hold what could be measured on the way."""
 
-    def __init__(self, config: Config, competition: Competition, folds: FoldTable, log: Path) -> None:
+    def __init__(self, work: Workload, competition: Competition, log: Path) -> None:
         super().__init__()
-        self._config, self._competition, self._folds, self._log = config, competition, folds, log
+        self._work, self._competition, self._log = work, competition, log
         self._has_device = True
         self.feed: FeedSpeed | None = None
         self.steps: Steps | None = None
@@ -39,7 +37,7 @@ class Examination(ExitStack):
 
     def findings(self, sample: TrialImages | None) -> Iterator[Finding]:
         yield self._start()
-        survey: Survey = self._call("survey", self._config, self._competition)
+        survey: Survey = self._call("survey", self._work.recipe, self._competition)
         shard_bytes = sample.shard_bytes if sample else 0
         yield from resources.check_disk(self._work, survey, 0 if sample and sample.is_whole else shard_bytes)
         forecast = resources.check_memory(self._work, survey, shard_bytes)
@@ -57,29 +55,28 @@ class Examination(ExitStack):
     def _start(self) -> Finding:
         """Start the device or, failing that, the nearest thing to it that the CPU offers."""
         try:
-            plan = choose(self._config.device)
-            self._hire(plan)
+            plan = choose(self._work.device)
+            self._open_pool(plan)
             started = self._call("start_device")
             if plan.mode == "data":
                 plan = replace(plan, cores=started)
-                check_batch(self._config.train.batch_size, started)
+                check_batch(self._work.recipe.train.batch_size, started)
         except FoldwiseError as error:
             failure = Finding.of("cores", error)
             self.close()
-            self._has_device, plan = False, _wanted(self._config)
-            self._work = Workload(self._config, plan, self._folds)
-            self._hire(stand_in := _stand_in(plan))
+            self._has_device = False
+            self._open_pool(stand_in := _stand_in(self._work.plan))
             aside = f"The step is tried in miniature ({stand_in.label}), and not timed."
             return replace(failure, message=f"{failure.message} {aside}")
-        self._work = Workload(self._config, plan, self._folds)
+        self._work = replace(self._work, plan=plan)
         return check_cores(plan, self._work.fits)
 
     def _take_steps(self, sample: TrialImages) -> list[Finding]:
-        config = self._config
+        recipe = self._work.recipe
         if not self._has_device:
-            config = variant(config, train={"batch_size": _STAND_IN_BATCH})
+            recipe = recipe.changed(train={"batch_size": _STAND_IN_BATCH})
         try:
-            steps = self._call("take_steps", config, self._competition, sample.shards, sample.rows)
+            steps = self._call("take_steps", recipe, self._competition, sample)
         except FoldwiseError as error:
             return [Finding.of("step", error)]
         self.steps = steps if self._has_device else None
@@ -87,9 +84,10 @@ class Examination(ExitStack):
 
     def _time_feed(self, sample: TrialImages) -> list[Finding]:
         # One loader with every process's workers: they would share the same CPUs.
-        config = variant(self._config, loader={"workers": self._work.workers})
+        work = self._work
+        options = work.loader.model_copy(update={"workers": work.workers})
         try:
-            feed = self._call("time_feed", config, sample.shards, sample.rows, self._work.plan.kind != "cpu")
+            feed = self._call("time_feed", work.recipe, options, sample, work.plan.kind != "cpu")
         except FoldwiseError as error:
             return [Finding.of("feed", error)]
         if not feed.workers:  # Each process would then be its own loader.
@@ -97,20 +95,20 @@ class Examination(ExitStack):
         self.feed, appetite = feed, self._work.appetite(self.steps) if self.steps else None
         return [check_feed(feed, appetite, sample.shards.storage), check_transforms(feed)]
 
-    def _hire(self, plan: DevicePlan) -> None:
-        self._pool = self.enter_context(WorkerPool(plan, self._config.device, self._log))
+    def _open_pool(self, plan: DevicePlan) -> None:
+        self._pool = self.enter_context(WorkerPool(plan, self._work.device, self._log))
 
     def _call(self, function: str, *arguments: Any) -> Any:
         return self._pool.call(f"foldwise.doctor.trial:{function}", *arguments)
 
 
-def _wanted(config: Config) -> DevicePlan:
-    """The plan that the config hopes for, on a machine that cannot give it."""
-    kind, cores = config.device.kind, config.device.cores
+def wanted_plan(device: DeviceConfig) -> DevicePlan:
+    """The plan that the config hopes for, even on a machine that cannot give it."""
+    kind, cores = device.kind, device.cores
     if kind == "auto":
         kind = "tpu" if hardware.tpu_chips() else "cuda" if hardware.gpus() else "cpu"
     usual = 8 if kind in ("tpu", "xla-cpu") else 1
-    return DevicePlan(kind, usual if cores == "auto" else cores, "auto", "", config.device.mode)
+    return DevicePlan(kind, usual if cores == "auto" else cores, "auto", "", device.mode)
 
 
 def _stand_in(wanted: DevicePlan) -> DevicePlan:

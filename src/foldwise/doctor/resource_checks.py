@@ -5,19 +5,20 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from foldwise.config import Config
+from foldwise.config.feed import LoaderConfig
+from foldwise.config.recipe import Recipe
+from foldwise.config.training import DeviceConfig
 from foldwise.core import console, host
 from foldwise.core.files import free_bytes
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
 from foldwise.data.loader.loader import worker_count
 from foldwise.data.order import steps_per_epoch
-from foldwise.data.shards.plan import shards_home
 from foldwise.device.plan import DevicePlan
 from foldwise.doctor.finding import Finding
 from foldwise.doctor.measurements import FeedSpeed, Steps, Survey
-from foldwise.inference import tta
-from foldwise.runtime.deadline import limit_seconds
+from foldwise.inference.tta import Views
+from foldwise.runtime.job import limit_seconds
 
 _TIGHT = 0.85
 _WORKER_BYTES = 50_000_000
@@ -31,14 +32,20 @@ _STATES_ON_DISK = 3
 class Workload:
     """How the whole run is spread over this machine."""
 
-    config: Config
+    recipe: Recipe
+    loader: LoaderConfig
+    views: Views
+    device: DeviceConfig
     plan: DevicePlan
     folds: FoldTable
+    checkpoints: Path
+    shards: Path
+    """Like `checkpoints`, the folder that they go to."""
 
     @property
     def fits(self) -> int:
-        fits = (self.folds.count + self.config.train.refit) * len(set(self.config.train.seeds))
-        return fits + -fits % self.plan.cores * (self.config.device.fill_cores and self.plan.mode == "folds")
+        fits = (self.folds.count + self.recipe.train.refit) * len(set(self.recipe.train.seeds))
+        return fits + -fits % self.plan.cores * (self.device.fill_cores and self.plan.mode == "folds")
 
     @property
     def at_once(self) -> int:
@@ -51,11 +58,11 @@ class Workload:
 
     @property
     def workers(self) -> int:
-        return worker_count(self.config, self.processes) * self.processes
+        return worker_count(self.loader, self.recipe.train.batch_size, self.processes) * self.processes
 
     def appetite(self, steps: Steps) -> float:
         """The images a second that the device can take."""
-        return self.at_once * self.config.train.batch_size / steps.step_seconds
+        return self.at_once * self.recipe.train.batch_size / steps.step_seconds
 
 
 def check_memory(
@@ -66,15 +73,15 @@ def check_memory(
     steps: Steps | None = None,
 ) -> Finding:
     """What has not been measured is forecast, so this can tell whether a trial is safe."""
-    train = work.config.train
+    train = work.recipe.train
     training = work.processes * (survey.process_bytes + _STATE_COPIES * survey.weight_bytes)
     if work.plan.kind in ("cpu", "xla-cpu"):
         training += work.at_once * train.batch_size * survey.activation_bytes
-    batch = 3 * train.batch_size * train.image_size**2
+    batch = train.batch_size * work.recipe.input.nbytes
     parts = {
         "training": work.processes * steps.peak_bytes if steps else training,
         "loader workers": work.workers * (feed.worker_bytes if feed else _WORKER_BYTES),
-        "batches": work.at_once * (work.config.loader.prefetch + 1) * batch,
+        "batches": work.at_once * (work.loader.prefetch + 1) * batch,
     }
     needed, memory = sum(parts.values()), host.memory_bytes()
     message = (
@@ -101,9 +108,9 @@ def check_memory(
 def check_disk(work: Workload, survey: Survey, unpacked_bytes: int) -> list[Finding]:
     """One finding for each disk that the run writes to."""
     copies = work.fits + work.at_once * _STATES_ON_DISK * _STATE_COPIES
-    needs = {"checkpoints": (work.config.paths.data, copies * survey.weight_bytes)}
+    needs = {"checkpoints": (work.checkpoints, copies * survey.weight_bytes)}
     if unpacked_bytes:
-        needs["shards"] = (shards_home(work.config)[0], unpacked_bytes)
+        needs["shards"] = (work.shards, unpacked_bytes)
     disks: dict[int, list[str]] = defaultdict(list)
     for name, (path, _) in needs.items():
         disks[_disk_of(path)].append(name)
@@ -112,22 +119,22 @@ def check_disk(work: Workload, survey: Survey, unpacked_bytes: int) -> list[Find
 
 def projected_seconds(work: Workload, competition: Competition, feed: FeedSpeed, steps: Steps) -> float:
     """Training, validation after each epoch, and the predictions with TTA. Packing is left out."""
-    config, split = work.config, work.folds.split(0)
+    recipe, split = work.recipe, work.folds.split(0)
     train, valid, test = (
-        steps_per_epoch(len(rows), config.train.batch_size)
+        steps_per_epoch(len(rows), recipe.train.batch_size)
         for rows in (split.train, split.valid, competition.test)
     )
-    loading = work.at_once * config.train.batch_size / feed.images_per_second
+    loading = work.at_once * recipe.train.batch_size / feed.images_per_second
     epoch = train * max(steps.step_seconds, loading) + valid * steps.predict_seconds
-    predicting = (valid + test) * len(tta.view_names(config.predict)) * steps.predict_seconds
+    predicting = (valid + test) * len(work.views.names) * steps.predict_seconds
     rounds = math.ceil(work.fits / work.at_once)
-    return steps.compile_seconds + rounds * (config.train.epochs * epoch + predicting)
+    return steps.compile_seconds + rounds * (recipe.train.epochs * epoch + predicting)
 
 
 def check_time(work: Workload, seconds: float) -> Finding:
-    epochs = work.config.train.epochs
+    epochs = work.recipe.train.epochs
     message = f"{work.fits} models of {epochs} epochs would take about {console.duration(seconds)}"
-    if (limit := limit_seconds(work.config, work.plan)) is None:
+    if (limit := limit_seconds(work.recipe.train.hours, work.plan)) is None:
         return Finding("time", "ok", f"{message}. No time limit is set (train.hours).")
     message = f"{message}, and the limit is {console.duration(limit)}."
     if seconds <= _TIGHT * limit:

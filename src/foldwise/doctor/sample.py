@@ -5,12 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from foldwise.config import Config
-from foldwise.core.errors import FoldwiseError, some
-from foldwise.data.competition import Competition
+from foldwise.core.errors import FoldwiseError, InputError, some
 from foldwise.data.readers import ImageFiles
-from foldwise.data.shards import ShardSet, stored_size
-from foldwise.data.shards.plan import choose_storage, storages
+from foldwise.data.shards import ShardSet
+from foldwise.data.shards.store import ShardStore
 from foldwise.data.shards.writer import pack, problems_in
 from foldwise.doctor.finding import Finding
 
@@ -26,26 +24,32 @@ class TrialImages:
     """What all of the competition's images take when packed."""
     is_whole: bool
 
-    @classmethod
-    def of_packed(cls, shards: ShardSet, competition: Competition) -> "TrialImages":
-        return cls(shards, competition.train[shards.usable[competition.train]], shards.nbytes, True)
+
+def trial_images(store: ShardStore, scratch: Path) -> tuple[TrialImages | None, Finding]:
+    if not store.is_packed():
+        return _pack_sample(store, scratch)
+    try:
+        shards, train = store.ensure(), store.competition.train
+    except InputError as error:
+        return None, Finding.of("images", error)
+    packed = f"{shards.usable.sum():,} of {len(shards):,} images are packed, as {shards.storage} shards."
+    images = TrialImages(shards, train[shards.usable[train]], shards.nbytes, is_whole=True)
+    return images, Finding("images", "ok", packed)
 
 
-def pack_sample(config: Config, competition: Competition, folder: Path) -> tuple[TrialImages | None, Finding]:
+def _pack_sample(store: ShardStore, folder: Path) -> tuple[TrialImages | None, Finding]:
     """Pack a few training images into `folder`, the way in which training would pack them all."""
-    cache = config.paths.data / "cache"
-    files = ImageFiles(competition.folders, config.task.images, cache)
-    source = files.sources[0]
+    files, source = store.files, store.files.sources[0]
     if not len(present := np.flatnonzero(source.sizes >= 0)):
         return None, Finding.of("images", source.nothing_found())
     try:
-        storage = choose_storage(config, files).storage
+        storage = store.choose_storage().storage
     except FoldwiseError:  # There is no room, which the disk check will say.
-        storage = storages(config)[-1]
+        storage = store.storages[-1]
     chosen = present[:: -(-len(present) // _IMAGES)]
     few = replace(source.folder, ids=source.folder.ids[chosen], lines=source.folder.lines[chosen])
-    shards = pack(ImageFiles([few], config.task.images, cache), folder, stored_size(config), storage)
-    finding = _check_images(config, competition, files, list(problems_in(shards).values()), len(chosen))
+    shards = pack(ImageFiles([few], files.options, store.cache), folder, store.spec.stored_size, storage)
+    finding = _check_images(store, list(problems_in(shards).values()), len(chosen))
     if not len(rows := np.flatnonzero(shards.usable)):
         return None, replace(finding, level="fail")
     return TrialImages(
@@ -53,11 +57,9 @@ def pack_sample(config: Config, competition: Competition, folder: Path) -> tuple
     ), finding
 
 
-def _check_images(
-    config: Config, competition: Competition, files: ImageFiles, unreadable: list[str], tried: int
-) -> Finding:
-    problems = []
-    if len(missing := competition.ids[files.sizes < 0]):
+def _check_images(store: ShardStore, unreadable: list[str], tried: int) -> Finding:
+    problems, files = [], store.files
+    if len(missing := store.competition.ids[files.sizes < 0]):
         problems.append(f"{len(missing):,} of {len(files):,} images are missing: {some(missing, 3)}.")
     if unreadable:
         problems.append(f"{len(unreadable)} of the {tried} images tried cannot be read: {unreadable[0]}")
@@ -65,7 +67,7 @@ def _check_images(
         return Finding(
             "images", "ok", f"All {len(files):,} images are there, and the {tried} tried can be read."
         )
-    if config.task.on_missing == "skip":
+    if store.skip:
         return Finding(
             "images", "warn", " ".join(problems), "They will be skipped. `make shards` lists them."
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -28,12 +29,13 @@ class EvalStep:
             pure=not plugins.is_plugin(spec.model.name),
         )
 
-    def predict(self, images: np.ndarray, flips: Sequence[int], columns: pd.DataFrame) -> np.ndarray:
-        """(flips, rows, outputs), from (rows, size, size, 3) images and the same rows' table columns."""
-        return self.finish(self.start(images, flips, columns))
+    @classmethod
+    def load(cls, checkpoint: Path, device: Device) -> Self:
+        network, spec = load_network(checkpoint)
+        return cls(device.place(network), spec, device)
 
     def start(self, images: np.ndarray, flips: Sequence[int], columns: pd.DataFrame) -> list[Tensor]:
-        """Hand the work to the device, without waiting for it."""
+        """Hand a batch and its rows' table columns to the device, without waiting for it."""
         if self._network.training:
             self._network.eval()
         inputs = {"images": self.device.put_rows(images)}
@@ -43,6 +45,7 @@ class EvalStep:
         return [logits for logits in started if logits is not None]
 
     def finish(self, started: list[Tensor]) -> np.ndarray:
+        """Predictions of shape (len(started), rows, outputs)."""
         return self.spec.head.predictions(np.stack([self.device.get_rows(logits) for logits in started]))
 
     @torch.no_grad()
@@ -50,13 +53,3 @@ class EvalStep:
         images = to_input(tta.flipped(inputs["images"], inputs["moves"]), None, *self.normalisation)
         with self.device.forward_pass():
             return self._network(images, inputs.get("metadata")).float()
-
-
-class Predictor(EvalStep):
-    """A checkpoint, ready to predict."""
-
-    def __init__(self, checkpoint: Path, device: Device) -> None:
-        network, spec = load_network(checkpoint)
-        super().__init__(device.place(network), spec, device)
-        self.task, self.image_options = spec.task, spec.image_options
-        self.image_size, self.stored_size = spec.image_size, spec.stored_size

@@ -1,10 +1,12 @@
-"""The views of test-time augmentation: windows, cut on the host, times flips, made on the device."""
+"""The views of test-time augmentation: crops, cut on the host, times flips, made on the device."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from itertools import compress
+from typing import TYPE_CHECKING, NamedTuple
 
 from foldwise.config.training import PredictConfig
+from foldwise.data.batch import Crop
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -14,21 +16,24 @@ _FLIP_COUNTS = {"none": 1, "hflip": 2, "flips": 4, "dihedral": 8}
 _CORNERS = ((0.0, 0.0), (1.0, 0.0), (0.0, 1.0), (1.0, 1.0))
 
 
-def flips(config: PredictConfig) -> tuple[int, ...]:
-    """Each flip is a number whose bits choose among `_MOVES`. The first, 0, changes nothing."""
-    return tuple(range(_FLIP_COUNTS[config.tta]))
+class Views(NamedTuple):
+    """Each crop under each flip. The default is the plain view alone."""
 
+    crops: tuple[Crop, ...] = (Crop(),)
+    flips: tuple[int, ...] = (0,)
+    """Each is a number whose bits choose among `_MOVES`."""
 
-def windows(config: PredictConfig) -> tuple[tuple[float, float, float], ...]:
-    """(scale, x, y) of each square that is cut from an image."""
-    places = ((0.5, 0.5), *(_CORNERS if config.crops == "five" else ()))
-    return tuple((scale, x, y) for scale in dict.fromkeys(config.scales) for x, y in places)
+    @classmethod
+    def of(cls, config: PredictConfig) -> Views:
+        places = ((0.5, 0.5), *(_CORNERS if config.crops == "five" else ()))
+        crops = tuple(Crop(scale, x, y) for scale in dict.fromkeys(config.scales) for x, y in places)
+        return cls(crops, tuple(range(_FLIP_COUNTS[config.tta])))
 
-
-def view_names(config: PredictConfig) -> list[str]:
-    moves = ["+".join(m for m, on in zip(_MOVES, bits(flip), strict=True) if on) for flip in flips(config)]
-    cuts = ["" if cut == (1, 0.5, 0.5) else "{:g} at ({:g}, {:g})".format(*cut) for cut in windows(config)]
-    return [f"{cut} {move}".strip() or "plain" for cut in cuts for move in moves]
+    @property
+    def names(self) -> list[str]:
+        moves = ["+".join(compress(_MOVES, bits(flip))) for flip in self.flips]
+        cuts = ["" if crop == Crop() else "{:g} at ({:g}, {:g})".format(*crop) for crop in self.crops]
+        return [f"{cut} {move}".strip() or "plain" for cut in cuts for move in moves]
 
 
 def bits(flip: int) -> list[bool]:

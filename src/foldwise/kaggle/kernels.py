@@ -11,7 +11,6 @@ from typing import Literal
 
 from kagglesdk.kernels.types import kernels_api_service as api
 
-from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.records import Record, key_of
@@ -60,10 +59,10 @@ class _Published(Record):
     package: str
 
 
-def notebook_slug(config: Config, purpose: str) -> str:
+def notebook_slug(name: str, competition: str | None, purpose: str) -> str:
     """Short enough to leave room for its dataset's ending, and different for every run and competition."""
-    name = re.sub(r"[^a-z0-9]+", "-", config.name.lower())[:20]
-    return re.sub("-+", "-", f"foldwise-{name}-{purpose}-{key_of(config.task.competition, config.name)[:6]}")
+    short = re.sub(r"[^a-z0-9]+", "-", name.lower())[:20]
+    return re.sub("-+", "-", f"foldwise-{short}-{purpose}-{key_of(competition, name)[:6]}")
 
 
 def push(kaggle: Kaggle, notebook: Notebook, key: str, state: Path) -> Pushed:

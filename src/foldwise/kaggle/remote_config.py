@@ -36,7 +36,7 @@ class RemoteConfig:
         return key_of(self.settings, content_key(self.files), fold)
 
 
-def pack_config(config: Config, local_root: Path | None) -> RemoteConfig:
+def pack_config(config: Config, own: RunFolder, local_root: Path | None) -> RemoteConfig:
     _require_files(config)
     uploads = UploadFiles()
     settings = uploads.carry(config.model_dump(mode="json", exclude_unset=True, exclude=_ABOUT_THIS_MACHINE))
@@ -47,7 +47,7 @@ def pack_config(config: Config, local_root: Path | None) -> RemoteConfig:
         "paths": {"data": f"{WORKING}/data", "submissions": f"{WORKING}/submissions"},
     }
     for name in filter(None, (config.train.init_from, *config.train.pseudo_labels.teachers)):
-        if not (run := RunFolder.of(config, name)).record.is_file():
+        if not (run := own.beside(name)).record.is_file():
             raise InputError(
                 f'This config learns from the run "{name}", which is not in {run.path.parent}.',
                 "Train that one first, here or with `make kernel`.",

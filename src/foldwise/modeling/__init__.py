@@ -1,1 +1,1 @@
-"""Networks, losses, optimizers and test-time augmentation."""
+"""Networks, their checkpoints, losses and optimizers."""

@@ -1,4 +1,4 @@
-"""A finished model: one safetensors file, with its Card in the header."""
+"""A finished model: one safetensors file, with its ModelSpec in the header."""
 
 import errno
 import tempfile
@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from foldwise.core.errors import InputError
 from foldwise.core.files import atomic
 from foldwise.modeling.backbone import Weights
-from foldwise.modeling.network import Network, build_network
+from foldwise.modeling.network import Network, network_for
 from foldwise.modeling.spec import ModelSpec
 
 _SPEC = "foldwise"
@@ -47,6 +47,6 @@ def load_network(path: Path) -> tuple[Network, ModelSpec]:
             Path(folder, "model.py").write_text(spec.source, encoding="utf-8")
             name = f"{Path(folder, 'model.py')}:{name.rpartition(':')[2]}"
         model = spec.model.model_copy(update={"name": name, "pretrained": False})
-        network = build_network(model, spec.image_size, len(spec.head.names), spec.metadata.width)
+        network = network_for(spec.model_copy(update={"model": model}))
     network.load_state_dict(weights)
     return network.eval(), spec

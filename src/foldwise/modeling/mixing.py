@@ -4,10 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from foldwise.config.input import InputSpec
 from foldwise.config.training import TrainConfig
 
 
-def draw_mix(train: TrainConfig, random: np.random.Generator) -> np.ndarray:
+def draw_mix(train: TrainConfig, spec: InputSpec, random: np.random.Generator) -> np.ndarray:
     """How much of its neighbour each image takes: overall, then inside a box (left, top, right, bottom)."""
     mix = np.zeros(5, np.float32)
     if random.random() >= train.mix_probability:
@@ -17,15 +18,15 @@ def draw_mix(train: TrainConfig, random: np.random.Generator) -> np.ndarray:
     else:
         half = np.sqrt(random.beta(train.cutmix, train.cutmix)) / 2
         centre = random.random(2)
-        mix[1:] = (np.clip([*centre - half, *centre + half], 0, 1) * train.image_size).round()
+        mix[1:] = (np.clip([*centre - half, *centre + half], 0, 1) * ([spec.width, spec.height] * 2)).round()
     return mix
 
 
 def mixed(mix: Tensor, images: Tensor, *tables: Tensor) -> list[Tensor]:
     """Mix (B, C, H, W) images, and each (B, n) table by the same share of the pixels."""
     # Slicing the box out would compile a new graph for every size.
-    at = torch.arange(images.shape[-1], device=images.device)
-    inside = ((at >= mix[2]) & (at < mix[4]))[:, None] & ((at >= mix[1]) & (at < mix[3]))
+    y, x = (torch.arange(side, device=images.device) for side in images.shape[-2:])
+    inside = ((y >= mix[2]) & (y < mix[4]))[:, None] & ((x >= mix[1]) & (x < mix[3]))
     shares = inside.float() + mix[0]
     return [_with_neighbour(images, shares), *(_with_neighbour(table, shares.mean()) for table in tables)]
 

@@ -4,10 +4,12 @@ import torch
 from timm.layers import freeze_batch_norm_2d
 from torch import Tensor, nn
 
+from foldwise.config.input import InputSpec
 from foldwise.config.training import ModelConfig
 from foldwise.core import plugins
 from foldwise.core.errors import InputError
 from foldwise.modeling.backbone import Weights, backbone_part, load_matching, plugin_backbone, timm_backbone
+from foldwise.modeling.spec import ModelSpec
 
 _METADATA_FEATURES = 128
 
@@ -52,8 +54,12 @@ class Classifier(nn.Module):
             return self.linear(features.float())
 
 
+def network_for(spec: ModelSpec, start: Weights | None = None) -> Network:
+    return build_network(spec.model, spec.input, len(spec.head.names), spec.metadata.width, start)
+
+
 def build_network(
-    model: ModelConfig, image_size: int, outputs: int, metadata: int = 0, start: Weights | None = None
+    model: ModelConfig, spec: InputSpec, outputs: int, metadata: int = 0, start: Weights | None = None
 ) -> Network:
     """`metadata` is the encoded columns' width. `start` holds an earlier Network's weights."""
     weights = None if start is None else backbone_part(start)
@@ -61,8 +67,8 @@ def build_network(
     if plugins.is_plugin(model.name):
         backbone = plugin_backbone(model, outputs if whole else 0, weights)
     else:
-        backbone = timm_backbone(model, image_size, weights)
-    width = _output_width(backbone, model.name, image_size)
+        backbone = timm_backbone(model, spec.height, weights)
+    width = _output_width(backbone, model.name, spec)
     if (width != outputs) if whole else not width:
         wanted = f"num_classes={outputs} outputs" if whole else "its features when num_classes is 0"
         raise InputError(f"model.name: {model.name} gives {width} numbers an image.", f"Return {wanted}.")
@@ -73,13 +79,13 @@ def build_network(
     return network
 
 
-def _output_width(backbone: nn.Module, name: str, image_size: int) -> int:
+def _output_width(backbone: nn.Module, name: str, spec: InputSpec) -> int:
     try:
         with torch.no_grad():
-            _, width = backbone.eval()(torch.zeros(2, 3, image_size, image_size)).shape
+            _, width = backbone.eval()(torch.zeros(2, spec.channels, spec.height, spec.width)).shape
     except (RuntimeError, AssertionError, ValueError, AttributeError) as error:
         raise InputError(
-            f"model: {name} cannot turn images of {image_size} px into one row of numbers each ({error}).",
+            f"model: {name} cannot turn images of {spec.height} px into one row of numbers each ({error}).",
             "Choose a train.image_size that the model accepts.",
         ) from error
     return width

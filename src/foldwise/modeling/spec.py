@@ -2,6 +2,7 @@
 
 from foldwise.artifacts.task import Task
 from foldwise.config.images import ImageOptions
+from foldwise.config.input import InputSpec
 from foldwise.config.training import ModelConfig
 from foldwise.core.records import Record
 from foldwise.modeling.metadata import Metadata
@@ -18,5 +19,10 @@ class ModelSpec(Record):
     image_size: int
     stored_size: int
     image_options: ImageOptions
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = InputSpec.mean
+    std: tuple[float, ...] = InputSpec.std
+
+    @property
+    def input(self) -> InputSpec:
+        side = self.image_size
+        return InputSpec(side, side, self.stored_size, self.image_options, mean=self.mean, std=self.std)

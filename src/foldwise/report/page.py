@@ -15,8 +15,8 @@ from foldwise.artifacts.runs import Epoch
 from foldwise.blending import summary
 from foldwise.blending.combine import combiner_for
 from foldwise.blending.members import Truth
-from foldwise.config import Config
 from foldwise.core import console
+from foldwise.data.augment import Pipeline
 from foldwise.metrics.metric import Metric
 from foldwise.report import charts, photos, quality
 from foldwise.report.charts import Chart
@@ -35,7 +35,9 @@ class Subject:
 
 @dataclass(frozen=True)
 class Findings:
-    config: Config
+    name: str
+    competition: str | None
+    pipeline: Pipeline
     metric: Metric
     truth: Truth
     runs: list[Run]
@@ -83,7 +85,7 @@ def render(found: Findings) -> str:
         leaderboard=_leaderboard(found.ledger),
         curves=_curves(found.runs, found.metric.name),
         balance=quality.fold_balance(target, found.truth),
-        augmented=photos.augmented(found.config, found.truth, found.read_image),
+        augmented=photos.augmented(found.pipeline, found.truth, found.read_image),
         correlations=quality.correlations(blend) if blend else None,
         **(_mistakes(found, found.subject) if found.subject else {}),
     )

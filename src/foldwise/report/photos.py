@@ -9,8 +9,7 @@ import cv2
 import numpy as np
 
 from foldwise.blending.members import Truth
-from foldwise.config import Config
-from foldwise.data.augment import samples
+from foldwise.data.augment import Pipeline, samples
 from foldwise.data.readers import shrink
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.base import Target
@@ -51,12 +50,12 @@ def most_wrong(
     ]
 
 
-def augmented(config: Config, truth: Truth, read: ReadImage) -> list[list[Photo]]:
+def augmented(pipeline: Pipeline, truth: Truth, read: ReadImage) -> list[list[Photo]]:
     """A few images, each followed by draws of the training augmentation."""
     rows = np.random.default_rng(0).permutation(len(truth.ids))
     found = list(islice(_readable(truth, rows, read), _ORIGINALS))
     held = _Held([image for _, image in found])
-    draws = samples(held, config, np.arange(len(found)).repeat(_DRAWS))
+    draws = samples(held, pipeline, np.arange(len(found)).repeat(_DRAWS))
     return [
         [Photo(_data_url(one), truth.ids[row]) for one in (image, *draws[k * _DRAWS : (k + 1) * _DRAWS])]
         for k, (row, image) in enumerate(found)

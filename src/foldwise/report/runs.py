@@ -8,7 +8,6 @@ import numpy as np
 
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.recipe import dotted
 from foldwise.artifacts.runs import FitResult, PredictionRecord, RunFolder, RunRecord
 from foldwise.artifacts.task import Task
 from foldwise.blending.assessment import assess
@@ -21,8 +20,8 @@ from foldwise.blending.members import (
     on_common_rows,
     same_outputs,
 )
-from foldwise.config import Config
 from foldwise.config.ensemble import EnsembleConfig
+from foldwise.config.recipe import dotted
 from foldwise.core.errors import InputError
 from foldwise.metrics.metric import Metric
 
@@ -57,12 +56,14 @@ class Run:
         return images / max(self.seconds["data"] + self.seconds["step"], 1e-9)
 
 
-def gather(config: Config, metric: Metric, truth: Truth) -> tuple[list[Run], list[str]]:
+def gather(
+    folders: list[RunFolder], metric: Metric, truth: Truth, defaults: dict[str, Any]
+) -> tuple[list[Run], list[str]]:
     """The runs, best first, and why any other was left out."""
     runs, left_out = [], []
-    for folder in RunFolder.all(config):
+    for folder in folders:
         try:
-            runs.append(_run(folder, metric, truth))
+            runs.append(_run(folder, metric, truth, defaults))
         except InputError as error:
             left_out.append(f"{folder.name}: {error.problem}")
     return sorted(runs, key=lambda run: -metric.merit(run.alone.score if run.alone else None)), left_out
@@ -75,13 +76,13 @@ def differences(runs: list[Run]) -> dict[str, dict[str, str]]:
     return {run.name: {key: run.settings.get(key, "unset") for key in varied} for run in runs}
 
 
-def _run(folder: RunFolder, metric: Metric, truth: Truth) -> Run:
+def _run(folder: RunFolder, metric: Metric, truth: Truth, defaults: dict[str, Any]) -> Run:
     record = RunRecord.load(folder.record)
     if not same_outputs(metric.task, record.task):
         raise InputError("it predicts another task.")
     predicted = PredictionRecord.find(folder.predictions) if is_predicted(folder) else None
     tta = {"predict": predicted.predict.model_dump(mode="json")} if predicted else {}
-    run = Run(folder.name, _settings(record.config | tta), folder.results())
+    run = Run(folder.name, _settings(record.config | tta, defaults), folder.results())
     oof = (
         load_checked(folder, folder.oof, metric.task)
         if predicted
@@ -108,9 +109,9 @@ def _from_fits(folder: RunFolder, fits: list[FitResult], task: Task) -> Predicti
     return replace(Predictions.mean(parts, np.float32), folds=None) if parts else None
 
 
-def _settings(stored: dict[str, Any]) -> dict[str, str]:
+def _settings(stored: dict[str, Any], defaults: dict[str, Any]) -> dict[str, str]:
     """Over today's defaults, so that a key which an older run lacks is no difference."""
-    flat = _flattened(Config().model_dump(mode="json")) | _flattened(stored)
+    flat = _flattened(defaults) | _flattened(stored)
     parents = {key.rpartition(".")[0] for key in flat}
     return {key: text for key, text in flat.items() if key not in parents and not key.startswith(_INCIDENTAL)}
 

@@ -4,6 +4,8 @@ import threading
 from contextlib import ExitStack
 from functools import cached_property
 
+from foldwise.core.records import key_of
+from foldwise.data.augment import Pipeline
 from foldwise.data.loader import Loader
 from foldwise.device import open_device
 from foldwise.device.base import Device
@@ -11,15 +13,19 @@ from foldwise.device.plan import DevicePlan
 from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.runtime.job import Job
 
+_MOST_LOADERS = 3
+"""An idle one still holds its processes and buffers."""
+
 
 class WorkerContext(ExitStack):
-    """The device and the loader start once, so later folds reuse the compiled step and the workers."""
+    """The device starts once, and a loader once for each setting, so that later folds and runs reuse them."""
 
     def __init__(self, plan: DevicePlan, heartbeat: Heartbeat) -> None:
         super().__init__()
         self.plan, self.heartbeat = plan, heartbeat
         self.warned: set[str] = set()
-        self._feed: Loader | None = None
+        self._loaders: dict[str, Loader] = {}
+        """By their settings, the one that was used longest ago first."""
 
     @cached_property
     def device(self) -> Device:
@@ -43,16 +49,23 @@ class WorkerContext(ExitStack):
 
         threading.Thread(target=watch, daemon=True).start()
 
-    def feed(self, job: Job) -> Loader:
-        if self._feed is None:
-            peers = self.device.peers
-            self.device.cache_compiles(job.config.paths.data / "cache" / "xla")
-            feed = Loader(
-                job.shards,
-                job.config,
+    def loader(self, job: Job) -> Loader:
+        recipe, shards, peers = job.recipe, job.shards, self.device.peers
+        settings = recipe.augment, repr(recipe.input), recipe.train.batch_size, job.loader, job.loaders
+        key = key_of(shards.folder, shards.index, *settings)
+        if not (loader := self._loaders.pop(key, None)):
+            self.device.cache_compiles(job.cache / "xla")
+            if len(self._loaders) == _MOST_LOADERS:
+                self._loaders.pop(next(iter(self._loaders))).close()
+            loader = Loader(
+                shards,
+                Pipeline(recipe.augment, recipe.input),
+                recipe.train.batch_size,
+                job.loader,
                 effects_on_device=self.device.is_accelerator,
                 share=(peers.rank, peers.count),
-                feeds=job.feeds,
+                loaders=job.loaders,
             )
-            self._feed = self.enter_context(feed)
-        return self._feed
+            self.enter_context(loader)
+        self._loaders[key] = loader
+        return loader

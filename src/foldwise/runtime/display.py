@@ -20,25 +20,25 @@ class Display:
         self._said_at = time.monotonic()
         console.say(line)
 
-    def show(self, who: Hashable, beat: Status) -> None:
-        if not beat.total:
+    def show(self, who: Hashable, status: Status) -> None:
+        if not status.total:
             return
         if console.is_terminal():
-            self._draw(who, beat)
+            self._draw(who, status)
         elif time.monotonic() - self._said_at > _PLAIN_SECONDS:
-            self.say(f"{beat.title}: step {beat.done:,} of {beat.total:,}")
+            self.say(f"{status.title}: step {status.done:,} of {status.total:,}")
 
-    def _draw(self, who: Hashable, beat: Status) -> None:
+    def _draw(self, who: Hashable, status: Status) -> None:
         if self._bars is None:
             self._bars = console.progress_bars()
             self._bars.start()
         if who not in self._tasks:
             self._tasks[who] = ("", self._bars.add_task(""))
         shown, task = self._tasks[who]
-        if shown != beat.title or not beat.done:
-            self._bars.reset(task, total=beat.total, description=beat.title)
-            self._tasks[who] = (beat.title, task)
-        self._bars.update(task, completed=beat.done)
+        if shown != status.title or not status.done:
+            self._bars.reset(task, total=status.total, description=status.title)
+            self._tasks[who] = (status.title, task)
+        self._bars.update(task, completed=status.done)
 
     def clear(self) -> None:
         if self._bars:

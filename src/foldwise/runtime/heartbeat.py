@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Status:
     phase: str
-    patience: Literal["step", "compile"] = "step"
+    timeout: Literal["step", "compile"] = "step"
     """Which of the two timeouts applies until the next beat."""
     done: int = 0
     total: int = 0
@@ -25,7 +25,7 @@ class Stopped(Exception):
 
 
 class Heartbeat:
-    def __init__(self, send: Callable[[Status], None] = lambda beat: None) -> None:
+    def __init__(self, send: Callable[[Status], None] = lambda status: None) -> None:
         self._send = send
         self.asked_to_stop = False
 

@@ -1,13 +1,23 @@
-"""What a parent hands to the child process that does the work. Nothing here imports torch."""
+"""What a parent hands to a worker, and until when. Nothing here imports torch."""
 
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import psutil
+
 from foldwise.artifacts.runs import Fit, RunFolder
-from foldwise.config import Config
+from foldwise.config.feed import LoaderConfig
+from foldwise.config.recipe import Recipe
+from foldwise.core import host
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
 from foldwise.data.shards import ShardSet
+from foldwise.device.plan import DevicePlan
+
+_KAGGLE_HOURS = {"tpu": 9.0}
+_KAGGLE_OTHER_HOURS = 12.0
+_LONGEST_RESERVE = 15 * 60.0
 
 
 @dataclass(frozen=True)
@@ -22,16 +32,34 @@ class Sources:
 
 @dataclass(frozen=True)
 class Job:
-    config: Config
+    run: RunFolder
+    recipe: Recipe
+    loader: LoaderConfig
     competition: Competition
     folds: FoldTable
     shards: ShardSet
+    cache: Path
     sources: dict[Fit, Sources] = field(default_factory=dict)
     deadline: float | None = None
     """When to stop and save, as a `time.time()`."""
-    feeds: int = 1
+    loaders: int = 1
     """How many processes on this machine have a loader."""
 
-    @property
-    def run(self) -> RunFolder:
-        return RunFolder.of(self.config)
+
+def limit_seconds(hours: float | None, plan: DevicePlan) -> float | None:
+    if hours is None and host.on_kaggle():
+        hours = _KAGGLE_HOURS.get(plan.kind, _KAGGLE_OTHER_HOURS)
+    return hours and hours * 3600
+
+
+def deadline(hours: float | None, plan: DevicePlan, started: float) -> float | None:
+    """When a run must stop, so that it ends with everything saved and is not cut.
+
+    A tenth of the limit, and at most 15 minutes, is left for the last step and for saving.
+    Kaggle's clock runs from the start of the notebook's container, and not from `started`.
+    """
+    if (limit := limit_seconds(hours, plan)) is None:
+        return None
+    if hours is None and time.time() - (booted := psutil.Process(1).create_time()) < limit:
+        started = booted
+    return started + limit - min(limit / 10, _LONGEST_RESERVE)

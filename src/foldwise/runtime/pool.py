@@ -49,7 +49,7 @@ class WorkerPool:
         self._cleanup.close()
 
     def call(self, target: str, *arguments: Any) -> Any:
-        """Run `package.module:function(workshop, *arguments)` on one team, and return its result."""
+        """Run `package.module:function(context, *arguments)` on one team, and return its result."""
         return self.map(target, [arguments])[0]
 
     def map(self, target: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
@@ -174,6 +174,20 @@ class WorkerPool:
             yield
         finally:
             signal.signal(signal.SIGTERM, before)
+
+
+class Workers(ExitStack):
+    """The one pool of a command. A device has one owner, so a pool of another shape replaces the last."""
+
+    _shape: tuple[object, ...] = ()
+
+    def pool(self, plan: DevicePlan, limits: DeviceConfig, log: Path, tasks: int) -> WorkerPool:
+        wanted = WorkerPool(plan, limits, log, tasks=tasks)
+        if (shape := (plan, limits, wanted.processes)) != self._shape:
+            self.close()
+            self._shape, self._pool = shape, self.enter_context(wanted)
+            self.callback(setattr, self, "_shape", ())
+        return self._pool
 
 
 def _summary(failures: list[FoldwiseError], finished: int) -> FoldwiseError:

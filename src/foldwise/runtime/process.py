@@ -54,7 +54,7 @@ class WorkerProcess:
         self.hear(Status("starting", "compile"))
 
     def ask(self, target: str, *arguments: Any) -> None:
-        """Have it call `package.module:function` with its Workshop and `arguments`."""
+        """Have it call `package.module:function` with its WorkerContext and `arguments`."""
         self.is_busy = True
         self.hear(Status("starting", "compile"))
         with suppress(ConnectionError):  # If it has died, the next `receive` says how.
@@ -69,21 +69,21 @@ class WorkerProcess:
         self.is_busy = kind in ("beat", "say")
         return kind, content
 
-    def hear(self, beat: Status) -> None:
-        self.beat, self._heard_at = beat, time.monotonic()
+    def hear(self, status: Status) -> None:
+        self.status, self._heard_at = status, time.monotonic()
 
     @property
     def is_hung(self) -> bool:
-        limit = getattr(self._limits, f"{self.beat.patience}_timeout")
+        limit = getattr(self._limits, f"{self.status.timeout}_timeout")
         return time.monotonic() - self._heard_at > limit and not self.connection.poll()
 
     def hang(self, others: list["WorkerProcess"]) -> FoldwiseError:
         """Describe the hang, with the stack of this child, of `others` and of all their loader workers."""
-        silence = console.duration(time.monotonic() - self._heard_at)
+        status, silence = self.status, console.duration(time.monotonic() - self._heard_at)
         stacks = "\n".join(child._stacks() for child in (self, *others))
         return FoldwiseError(
-            f"{stacks}\nThe run hung: no sign of life for {silence} while {self.beat.phase}. It was stopped.",
-            f"The stacks above show where. If it was only slow, raise device.{self.beat.patience}_timeout. "
+            f"{stacks}\nThe run hung: no sign of life for {silence} while {status.phase}. It was stopped.",
+            f"The stacks above show where. If it was only slow, raise device.{status.timeout}_timeout. "
             "Training that is started again goes on from the last checkpoint.",
         )
 
@@ -118,7 +118,7 @@ class WorkerProcess:
             while self.log.stat().st_size == start and time.monotonic() < deadline:
                 time.sleep(0.01)
             time.sleep(0.05)
-            role = f"last seen {self.beat.phase}" if process.pid == self.process.pid else "loader worker"
+            role = f"last seen {self.status.phase}" if process.pid == self.process.pid else "loader worker"
             stack = self.log.read_bytes()[start:].decode(errors="replace").strip()
             parts.append(f"--- process {process.pid}, {role} ---\n{stack or '(no answer)'}")
         return "\n".join(parts)
@@ -127,7 +127,7 @@ class WorkerProcess:
         code = self.process.wait()
         if code == -signal.SIGKILL:
             return FoldwiseError(
-                f"The training process was killed (SIGKILL) while {self.beat.phase}. "
+                f"The training process was killed (SIGKILL) while {self.status.phase}. "
                 "That is how the system ends a process when the host is out of memory.",
                 "Lower loader.workers, loader.prefetch, train.batch_size or train.image_size. "
                 "The same command goes on from the last checkpoint.",
@@ -135,6 +135,6 @@ class WorkerProcess:
         how = f"of {signal.Signals(-code).name}" if code < 0 else f"with exit code {code}"
         last = "\n".join(self.log.read_text(errors="replace").splitlines()[-12:])
         return FoldwiseError(
-            f"{last}\nThe training process died {how} while {self.beat.phase}.".strip(),
+            f"{last}\nThe training process died {how} while {self.status.phase}.".strip(),
             f"Its last lines are above, and the rest is in {self.log}. `make doctor` checks the set-up.",
         )

@@ -27,7 +27,7 @@ _PR_SET_PDEATHSIG = 1
 _OUT_OF_MEMORY = ("out of memory", "RESOURCE_EXHAUSTED", "can't allocate memory")
 
 
-def serve(parent: Connection) -> None:
+def worker_main(parent: Connection) -> None:
     sending = threading.Lock()
 
     def send(kind: str, content: Any) -> None:
@@ -47,6 +47,7 @@ def serve(parent: Connection) -> None:
     with WorkerContext(plan, heartbeat) as context:
         while request:
             send(*_answer(context, *request))
+            gc.collect()  # A finished model may be part of a cycle, and would keep the device's memory.
             request = parent.recv()
 
 
@@ -99,6 +100,6 @@ if __name__ == "__main__":
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     _die_with(int(sys.argv[2]))
-    serve(Connection(int(sys.argv[1])))
+    worker_main(Connection(int(sys.argv[1])))
     sys.stdout.flush()
     os._exit(0)  # Everything is saved, and the runtimes take seconds to tear themselves down.

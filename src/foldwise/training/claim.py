@@ -5,41 +5,26 @@ import os
 import shutil
 from pathlib import Path
 
-from foldwise.artifacts.recipe import changed_keys, recipe_of
 from foldwise.artifacts.runs import RunFolder, RunRecord
-from foldwise.commands.shards import fingerprint
-from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import InputError, some
 from foldwise.core.files import atomic, locked
-from foldwise.core.records import key_of
-from foldwise.data.competition import Competition
-from foldwise.data.folds import FoldTable
-from foldwise.kaggle import mounts
 
 _MOUNT_DEPTH = 5
 
 
-def claim_run(config: Config, competition: Competition, folds: FoldTable, parents: list[str]) -> RunRecord:
-    """`parents` are the keys of the runs that this one starts from or learns from."""
-    run, recipe = RunFolder.of(config), recipe_of(config)
-    record = RunRecord(
-        key=key_of(recipe, competition.key, folds.key, parents),
-        images=fingerprint(config, competition) or "",
-        recipe=recipe,
-        config=config.model_dump(mode="json", exclude_unset=True),
-        task=competition.task,
-    )
+def claim_run(run: RunFolder, record: RunRecord, resume_from: Path | None, inputs: Path) -> RunRecord:
+    """Earlier work of the same run is taken over from `resume_from`, or else from a notebook's `inputs`."""
     with locked(run.path):
         found = RunRecord.find(run.record)
         if found and _holds_work(run):
-            _require_same(config, found, record)
+            _require_same(run, found, record)
             record = record.model_copy(update={"images": found.images or record.images})
         elif found and found.key != record.key:
             _require_idle(run)
         if found != record:
             record.save(run.record)
-        _adopt_earlier_output(config, record)
+        _adopt_earlier_output(run, record, resume_from, inputs)
     return record
 
 
@@ -54,9 +39,9 @@ def _require_idle(run: RunFolder) -> None:
             pass
 
 
-def _require_same(config: Config, found: RunRecord, wanted: RunRecord) -> None:
+def _require_same(run: RunFolder, found: RunRecord, wanted: RunRecord) -> None:
     if found.key != wanted.key:
-        keys = changed_keys(config, found)
+        keys = found.changed_keys(wanted.recipe)
         changes = [
             f"{k} ({found.recipe.get(k, 'default')}, now {wanted.recipe.get(k, 'default')})" for k in keys
         ]
@@ -65,22 +50,20 @@ def _require_same(config: Config, found: RunRecord, wanted: RunRecord) -> None:
         difference = "other image files"
     else:
         return
-    path = RunFolder.of(config).path
     raise InputError(
-        f'{path} holds a run called "{config.name}" that was trained with {difference}.',
-        f"Give this one its own name, as in name={config.name}-2, or delete that folder.",
+        f'{run.path} holds a run called "{run.name}" that was trained with {difference}.',
+        f"Give this one its own name, as in name={run.name}-2, or delete that folder.",
     )
 
 
-def _adopt_earlier_output(config: Config, record: RunRecord) -> None:
+def _adopt_earlier_output(run: RunFolder, record: RunRecord, given: Path | None, inputs: Path) -> None:
     """Copy in what an earlier notebook did of this same run. Its output is read-only."""
-    run, given = RunFolder.of(config), config.train.resume_from
-    candidates = _runs_under(given or mounts.inputs(), config.name)
+    candidates = _runs_under(given or inputs, run.name)
     same = [other for other in candidates if RunRecord.load(other.record).key == record.key]
     if given and not same:
         found = "was trained with another config" if candidates else "is not there"
         raise InputError(
-            f'train.resume_from: the run "{config.name}" {found} in {given}.',
+            f'train.resume_from: the run "{run.name}" {found} in {given}.',
             "Point it at the earlier output, and keep the name and the config as they were.",
         )
     for other in same:

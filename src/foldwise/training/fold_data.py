@@ -7,7 +7,7 @@ import pandas as pd
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit
-from foldwise.config import Config
+from foldwise.config.recipe import Recipe
 from foldwise.core import console, plugins
 from foldwise.core.errors import InputError, suggest
 from foldwise.data.competition import Competition
@@ -36,45 +36,43 @@ def fold_data_for(job: Job, fit: Fit) -> FoldData:
     split = job.folds.split(fit.fold)
     labels, taught = _with_pseudo_labels(job, job.sources.get(fit, Sources()))
     train = np.concatenate([split.train, taught])
-    return plan_lesson(
-        job.config, job.competition, job.shards.size, train[job.shards.usable[train]], split.valid, labels
-    )
+    return _fold_data(job.recipe, job.competition, train[job.shards.usable[train]], split.valid, labels)
 
 
-def plan_lesson(
-    config: Config,
-    competition: Competition,
-    stored_size: int,
-    train: np.ndarray,
-    valid: np.ndarray,
-    labels: np.ndarray,
+def trial_data(recipe: Recipe, competition: Competition) -> FoldData:
+    """Over all training rows, which needs the tables only."""
+    return _fold_data(recipe, competition, competition.train, competition.train[:0], competition.labels)
+
+
+def _fold_data(
+    recipe: Recipe, competition: Competition, train: np.ndarray, valid: np.ndarray, labels: np.ndarray
 ) -> FoldData:
     """Whatever is fitted here is fitted on the `train` rows alone."""
     task, target = competition.task, target_for(competition.task)
     if not len(train):
         raise InputError("A fold has no training rows with a usable image.", "Add images, or use more folds.")
-    if config.train.fine_label:
-        names, fine = _fine_classes(config, competition)
+    if recipe.train.fine_label:
+        names, fine = _fine_classes(recipe, competition)
         head = OutputTransform.for_fine_label(names, fine[train], labels[train])
         targets = np.eye(len(names), dtype=np.float32)[fine]
     else:
         head = target.output_transform(labels[train])
         targets = head.targets(labels)
-    columns = _metadata_columns(config, competition)
+    columns = _metadata_columns(recipe, competition)
     metadata = Metadata.fit(columns.iloc[train])
-    file = plugins.plugin_file(config.model.name)
+    file = plugins.plugin_file(recipe.model.name)
     spec = ModelSpec(
         task=task,
         head=head,
         metadata=metadata,
-        model=config.model,
+        model=recipe.model,
         source=file.read_text(encoding="utf-8") if file and file.is_file() else None,
-        image_size=config.train.image_size,
-        stored_size=stored_size,
-        image_options=config.task.images,
+        image_size=recipe.input.height,
+        stored_size=recipe.input.stored_size,
+        image_options=recipe.input.options,
     )
-    weights = target.class_weights(config.train, head, targets[train])
-    sampling = target.sampling_weights(labels[train]) if config.train.balanced_sampling else None
+    weights = target.class_weights(recipe.train, head, targets[train])
+    sampling = target.sampling_weights(labels[train]) if recipe.train.balanced_sampling else None
     return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling)
 
 
@@ -90,19 +88,19 @@ def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[np.ndarray, np.ndar
     labels = labels.copy()
     labels[competition.test] = taught
     confidence = target_for(competition.task).confidence(taught)
-    sure = competition.test[confidence >= job.config.train.pseudo_labels.min_confidence]
+    sure = competition.test[confidence >= job.recipe.train.pseudo_labels.min_confidence]
     console.say(f"Pseudo-labels: {len(sure):,} of {len(ids):,} test rows join the training rows.")
     return labels, sure
 
 
-def _fine_classes(config: Config, competition: Competition) -> tuple[list[str], np.ndarray]:
+def _fine_classes(recipe: Recipe, competition: Competition) -> tuple[list[str], np.ndarray]:
     """The fine classes' names, and each row's place among them (-1 for a test row)."""
-    if config.train.pseudo_labels.teachers:
+    if recipe.train.pseudo_labels.teachers:
         raise InputError(
             "train.pseudo_labels gives the task's labels, and train.fine_label needs finer ones.",
             "Use the fine label in the teachers, and remove it from this config.",
         )
-    values = _column(competition, str(config.train.fine_label), "train.fine_label").to_numpy(object).copy()
+    values = _column(competition, str(recipe.train.fine_label), "train.fine_label").to_numpy(object).copy()
     labelled = np.concatenate([competition.train, competition.extra])
     for row in labelled[values[labelled] == ""]:  # All that is known of such a row is the task's label.
         values[row] = f"(none, label {' '.join(f'{value:g}' for value in competition.labels[row])})"
@@ -110,15 +108,15 @@ def _fine_classes(config: Config, competition: Competition) -> tuple[list[str], 
     return names, pd.Index(names).get_indexer(values)
 
 
-def _metadata_columns(config: Config, competition: Competition) -> pd.DataFrame:
-    for name in config.model.metadata:
+def _metadata_columns(recipe: Recipe, competition: Competition) -> pd.DataFrame:
+    for name in recipe.model.metadata:
         values = _column(competition, name, "model.metadata")
         if len(competition.test) > 1 and (values.iloc[competition.test] == "").all():
             raise InputError(
                 f'model.metadata: no test row has a value for "{name}", so the validation score would lie.',
                 "Remove it from model.metadata, or name the table that has it with task.test.",
             )
-    return competition.columns[list(config.model.metadata)]
+    return competition.columns[list(recipe.model.metadata)]
 
 
 def _column(competition: Competition, name: str, key: str) -> pd.Series:

@@ -2,7 +2,7 @@
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit, FitResult, PredictionRecord, RunFolder, RunRecord
-from foldwise.config import Config
+from foldwise.config.training import TrainConfig
 from foldwise.core import console
 from foldwise.core.errors import InputError, suggest
 from foldwise.data.competition import Competition
@@ -12,23 +12,25 @@ from foldwise.runtime.job import Sources
 _START, _TEACHERS = "train.init_from", "train.pseudo_labels.teachers"
 
 
-def parent_keys(config: Config) -> list[str]:
-    named = [(_START, config.train.init_from), *((_TEACHERS, n) for n in config.train.pseudo_labels.teachers)]
-    return [RunRecord.load(_parent(config, key, name).record).key for key, name in named if name]
+def parent_keys(own: RunFolder, train: TrainConfig) -> list[str]:
+    named = [(_START, train.init_from), *((_TEACHERS, n) for n in train.pseudo_labels.teachers)]
+    return [RunRecord.load(_parent(own, key, name).record).key for key, name in named if name]
 
 
-def sources_for(config: Config, competition: Competition, folds: FoldTable, fit: Fit) -> Sources:
+def sources_for(
+    own: RunFolder, train: TrainConfig, competition: Competition, folds: FoldTable, fit: Fit
+) -> Sources:
     held_out = set(competition.ids[folds.split(fit.fold).valid])
     start = None
-    if config.train.init_from:
-        run = _parent(config, _START, config.train.init_from)
+    if train.init_from:
+        run = _parent(own, _START, train.init_from)
         closest = min(
             _unexposed(run, fit, held_out, _START), key=lambda f: (f.fold != fit.fold, f.seed != fit.seed)
         )
         start = run.fit(closest).checkpoint
     teachers = []
-    for name in config.train.pseudo_labels.teachers:
-        run = _parent(config, _TEACHERS, name)
+    for name in train.pseudo_labels.teachers:
+        run = _parent(own, _TEACHERS, name)
         record = PredictionRecord.find(run.predictions)
         for teacher in _unexposed(run, fit, held_out, _TEACHERS):
             if not record or not (path := run.fit(teacher).tta(record.key, "test")).is_file():
@@ -42,10 +44,20 @@ def sources_for(config: Config, competition: Competition, folds: FoldTable, fit:
     return Sources(start, tuple(teachers))
 
 
-def _parent(config: Config, key: str, name: str) -> RunFolder:
-    run = RunFolder.of(config, name)
-    if name == config.name or not run.record.is_file():
-        others = [other.name for other in RunFolder.all(config) if other.name != config.name]
+def require_same_folds(run: RunFolder, competition: Competition, folds: FoldTable) -> None:
+    for result in run.results():
+        valid = competition.ids[folds.split(result.fit.fold).valid]
+        if len(valid) and set(valid) != set(Predictions.load(run.fit(result.fit).oof, competition.task).ids):
+            raise InputError(
+                f'The run "{run.name}" was trained on other tables or folds than those here.',
+                "Run `make predict` with its own config first.",
+            )
+
+
+def _parent(own: RunFolder, key: str, name: str) -> RunFolder:
+    run = own.beside(name)
+    if name == own.name or not run.record.is_file():
+        others = [other.name for other in own.all_runs() if other.name != own.name]
         remedy = f"Train it first. {suggest(name, others) if others else ''}"
         raise InputError(f'{key}: there is no earlier run "{name}" in {run.path.parent}.', remedy)
     return run

@@ -54,7 +54,7 @@ class Monitor:
         if counters := self._context.device.counters():
             self._transfers = counters.transfers
 
-    def watch_feed(self, epoch: Epoch) -> None:
+    def watch_loader(self, epoch: Epoch) -> None:
         share = waiting_share(epoch)
         if self._context.device.is_accelerator and epoch.epoch > 0 and share > _STARVED_SHARE:
             self._warn("feed", f"{share:.0%} of the epoch went to waiting for data.")

@@ -31,7 +31,7 @@ class Position(Record):
 @dataclass(frozen=True)
 class Saved:
     position: Position
-    learner: dict[str, Any]
+    state: dict[str, Any]
     best: Weights | None
     """The weights of the best epoch so far, if those are the ones to keep."""
 
@@ -41,7 +41,7 @@ def save_state(folder: Path, saved: Saved) -> None:
     newest = folder / "newest"
     with atomic(newest) as temporary, temporary.open("wb") as file:
         try:
-            torch.save({"position": position.dumps(), "learner": saved.learner, "best": saved.best}, file)
+            torch.save({"position": position.dumps(), "learner": saved.state, "best": saved.best}, file)
         except RuntimeError as error:  # Closing its archive, torch hides the OSError of a failed write.
             raise error.__context__ or OSError(errno.EIO, str(error)) from error
     newest.replace(folder / f"epoch{len(position.history):05}-step{position.step:08}-{_checksum(newest)}.pt")

@@ -1,11 +1,13 @@
-"""The learning rate and early stopping, as pure functions of the position and the scores so far.
+"""Which models a run trains, at what rate, and for how long: pure functions of the position and the scores.
 
 `merits` holds one number for each finished epoch, where higher is better.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from foldwise.artifacts.runs import Fit
 from foldwise.config.training import TrainConfig
 
 
@@ -34,3 +36,18 @@ def _plateaus(merits: Sequence[float], patience: int) -> int:
         if waited > patience:
             count, waited = count + 1, 0
     return count
+
+
+def wanted_fits(train: TrainConfig, folds: int, fold: int | None) -> list[Fit]:
+    chosen = [fold] if fold is not None else [*range(folds), *[None] * train.refit]
+    return [Fit(fold=each, seed=seed) for seed in dict.fromkeys(train.seeds) for each in chosen]
+
+
+def with_extra_seeds(fits: list[Fit], finished: list[Fit], cores: Callable[[], int]) -> list[Fit]:
+    """Add the extra seeds that are done and, while there is training to do, enough to fill its last round."""
+    chosen = list(dict.fromkeys(fit.fold for fit in fits))
+    wanted = fits + [fit for fit in finished if fit.fold in chosen and fit not in fits]
+    if set(fits) <= set(finished):
+        return wanted
+    extras = (Fit(fold=f, seed=s) for s in itertools.count(max(fit.seed for fit in fits) + 1) for f in chosen)
+    return list(dict.fromkeys([*wanted, *itertools.islice(extras, -len(fits) % cores())]))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from foldwise.config import Config
+from foldwise.config.training import TrainConfig
 from foldwise.core import plugins
 from foldwise.data.augment.on_device import to_input
 from foldwise.data.batch import Batch
@@ -20,7 +20,7 @@ from foldwise.modeling import optimizers
 from foldwise.modeling.backbone import Weights, self_contained
 from foldwise.modeling.losses import Criterion
 from foldwise.modeling.mixing import draw_mix, mixed
-from foldwise.modeling.network import Network, build_network
+from foldwise.modeling.network import Network, network_for
 from foldwise.modeling.spec import ModelSpec
 from foldwise.training.fold_data import FoldData
 
@@ -29,37 +29,33 @@ _DEVICE_SETTINGS = ("params", "lr", "capturable", "fused", "foreach")
 
 class TrainState:
     def __init__(
-        self, config: Config, fold_data: FoldData, device: Device, seed: int, start: Weights | None = None
+        self, train: TrainConfig, fold_data: FoldData, device: Device, seed: int, start: Weights | None = None
     ) -> None:
-        self._train, self._fold_data, self._device = config.train, fold_data, device
+        self._train, self._fold_data, self._device = train, fold_data, device
         _seed_host(seed)
         spec = fold_data.spec
-        network = build_network(
-            config.model, spec.image_size, len(spec.head.names), spec.metadata.width, start
-        )
+        network = network_for(spec, start)
         self.spec = _with_preprocessing(spec, network)
-        if config.train.freeze_batchnorm:
+        if train.freeze_batchnorm:
             network.freeze_batchnorm()
-        self._average = (
-            device.place(copy.deepcopy(network).requires_grad_(False)) if config.train.ema else None
-        )
+        self._average = device.place(copy.deepcopy(network).requires_grad_(False)) if train.ema else None
         self.network = device.place(network.train())
-        self.forward = EvalStep(self._average or self.network, self.spec, device)
+        self.eval_step = EvalStep(self._average or self.network, self.spec, device)
 
         weights = None if fold_data.class_weights is None else torch.from_numpy(fold_data.class_weights)
-        criterion = Criterion(config.train, spec.head.link, weights)
+        criterion = Criterion(train, spec.head.link, weights)
         self._criterion = device.place(criterion)
-        self._optimizer = optimizers.build_optimizer(network, config.train)
+        self._optimizer = optimizers.build_optimizer(network, train)
         self._tensor_rates = optimizers.takes_tensor_rates(self._optimizer)
         for parameter in parameters_of(self._optimizer):
             if self._tensor_rates:
                 first = optimizers.first_state(self._optimizer, parameter)
                 self._optimizer.state[parameter] = tree_map_only(Tensor, device.put, first)
-            if config.train.accumulate > 1:
+            if train.accumulate > 1:
                 parameter.grad = device.put(torch.zeros_like(parameter, device="cpu"))
 
         self._loss_sum = device.put(np.zeros((), np.float32))
-        pure = self._tensor_rates and not criterion.is_plugin and not plugins.is_plugin(config.model.name)
+        pure = self._tensor_rates and not criterion.is_plugin and not plugins.is_plugin(spec.model.name)
         self._steps = {
             update: device.compile(partial(self._step, update=update), self._state, pure=pure)
             for update in (False, True)
@@ -145,7 +141,7 @@ class TrainState:
         # Numbers that change from step to step travel as tensors, so that one compiled graph serves them all.
         whole = {}
         if train.mixup or train.cutmix:
-            whole["mix"] = draw_mix(train, np.random.default_rng(seed))
+            whole["mix"] = draw_mix(train, self.spec.input, np.random.default_rng(seed))
         if train.ema:  # The average starts short, so that it soon forgets the first weights.
             whole["ema"] = np.array(1 - min(train.ema, (1 + updates) / (10 + updates)), np.float32)
         for group in self._optimizer.param_groups:
@@ -156,7 +152,7 @@ class TrainState:
         return inputs | {name: self._device.put(array) for name, array in whole.items()}
 
     def _step(self, inputs: dict[str, Tensor], *, update: bool) -> None:
-        images = to_input(inputs["images"], inputs.get("effects"), *self.forward.normalisation)
+        images = to_input(inputs["images"], inputs.get("effects"), *self.eval_step.normalisation)
         tables = [inputs[name] for name in ("targets", "metadata") if name in inputs]
         if "mix" in inputs:
             images, *tables = mixed(inputs["mix"], images, *tables)
@@ -202,6 +198,6 @@ def _seed_host(seed: int) -> None:
 
 def _with_preprocessing(spec: ModelSpec, network: Network) -> ModelSpec:
     """Add the normalisation that the backbone was trained with, and a name that needs no hub."""
-    known = getattr(network.backbone, "pretrained_cfg", {})
-    update = {key: tuple(known[key]) for key in ("mean", "std") if len(known.get(key, ())) == 3}
+    known, channels = getattr(network.backbone, "pretrained_cfg", {}), spec.input.channels
+    update = {key: tuple(known[key]) for key in ("mean", "std") if len(known.get(key, ())) == channels}
     return spec.model_copy(update=update | {"model": self_contained(spec.model)})

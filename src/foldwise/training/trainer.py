@@ -15,7 +15,8 @@ from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.core.files import locked
 from foldwise.data.order import steps_per_epoch
-from foldwise.inference.rows import held_out
+from foldwise.inference.fits import held_out
+from foldwise.inference.tta import Views
 from foldwise.modeling.backbone import Weights
 from foldwise.modeling.checkpoint import read_checkpoint, save_checkpoint
 from foldwise.runtime.context import WorkerContext
@@ -37,16 +38,16 @@ def train_fit(context: WorkerContext, job: Job, fit: Fit) -> FitResult:
     with locked(folder.path, wait=False) if peers.is_main else nullcontext():
         if finished := peers.broadcast(FitResult.find(folder.result)):
             return finished
-        training = Trainer(context, job, fit)
+        trainer = Trainer(context, job, fit)
         try:
-            while training.has_epochs_left():
-                training.train_epoch()
-                training.validate()
-                training.checkpoint()
-            return training.finish()
+            while trainer.has_epochs_left():
+                trainer.train_epoch()
+                trainer.validate()
+                trainer.checkpoint()
+            return trainer.finish()
         except Stopped as stop:
-            training.checkpoint()
-            raise OutOfTime(f"Stopped {stop}, {training.where()}. Everything is saved.") from None
+            trainer.checkpoint()
+            raise OutOfTime(f"Stopped {stop}, {trainer.where()}. Everything is saved.") from None
 
 
 def seed_of(*parts: int) -> int:
@@ -57,11 +58,11 @@ class Trainer:
     """One fit under way. Its randomness is a function of the seed, fold, epoch and step, so none is saved."""
 
     def __init__(self, context: WorkerContext, job: Job, fit: Fit) -> None:
-        self._context, self._job, self._fit, self._train = context, job, fit, job.config.train
+        self._context, self._job, self._fit, self._train = context, job, fit, job.recipe.train
         self._folder, self._peers = job.run.fit(fit), context.device.peers
         self._metric = metric_for(job.competition.task)
         self._key = (fit.seed, -1 if fit.fold is None else fit.fold)
-        context.feed(job)  # Its workers start while the model is built.
+        context.loader(job)  # Its workers start while the model is built.
         context.heartbeat.beat("building the model", slow=True)
         self._fold_data = fold_data_for(job, fit)
         self._steps = steps_per_epoch(len(self._fold_data.train), self._train.batch_size)
@@ -80,12 +81,12 @@ class Trainer:
 
         start = job.sources.get(fit, Sources()).start
         first = read_checkpoint(start)[0] if start else None
-        self._learner = TrainState(job.config, self._fold_data, context.device, seed_of(*self._key), first)
+        self._state = TrainState(self._train, self._fold_data, context.device, seed_of(*self._key), first)
         rows = f"{len(self._fold_data.train):,} training and {len(self._fold_data.valid):,} validation rows"
         console.say(f"{fit}: {rows}, {self._steps:,} steps an epoch.")
         if saved:
-            self._learner.load_state_dict(saved.learner)
-            self._learner.reset_loss(position.loss_sum)
+            self._state.load_state_dict(saved.state)
+            self._state.reset_loss(position.loss_sum)
             console.say(f"Resuming {self.where()}.")
 
     def where(self) -> str:
@@ -102,7 +103,7 @@ class Trainer:
         epoch, accumulate, heartbeat = len(self._history), self._train.accumulate, self._context.heartbeat
         title = f"{self._fit}, epoch {epoch + 1}/{self._train.epochs}"
         key, merits, unwatched = (*self._key, epoch), self._merits(), 0
-        batches = self._context.feed(self._job).train(
+        batches = self._context.loader(self._job).train(
             self._fold_data.train, key, weights=self._fold_data.sampling_weights, start_step=self._step
         )
         self._monitor.settle()
@@ -122,7 +123,7 @@ class Trainer:
             self._rate = schedule.rate_factor(self._train, updates, self._updates_per_epoch, merits)
             update = (self._step + 1) % accumulate == 0 or self._step + 1 == self._steps
             with self._monitor.timing("step", may_compile=warming_up):
-                self._learner.train_step(
+                self._state.train_step(
                     batch, seed_of(*key, self._step), rate=self._rate, updates=updates, update=update
                 )
             self._step, self._steps_here, unwatched = self._step + 1, self._steps_here + 1, unwatched + 1
@@ -144,18 +145,18 @@ class Trainer:
         )
         self._history.append(epoch)
         self._step = 0
-        self._learner.reset_loss()
+        self._state.reset_loss()
         if self._picks_best and schedule.epochs_since_best(self._merits()) == 0:
-            self._best = self._learner.weights()
+            self._best = self._state.weights()
         console.say(f"{self._fit}  {epoch_line(epoch, self._train.epochs, self._metric.name)}")
-        self._monitor.watch_feed(epoch)
+        self._monitor.watch_loader(epoch)
 
     def checkpoint(self) -> None:
         self._context.heartbeat.beat("saving a checkpoint", slow=True)
         position = resume.Position(
             step=self._step, loss_sum=self._loss_sum(), seconds=self._monitor.seconds, history=self._history
         )
-        state = self._learner.state_dict()
+        state = self._state.state_dict()
         weights = tree_leaves(state["network"])
         if any(tensor.isnan().any() for tensor in weights if isinstance(tensor, Tensor)):
             raise self._diverged("the weights")
@@ -165,7 +166,7 @@ class Trainer:
 
     def finish(self) -> FitResult:
         if self._best and schedule.epochs_since_best(self._merits()):
-            self._learner.predict_with(self._best)
+            self._state.predict_with(self._best)
             self._oof = None
         if self._oof is None and self._fit.fold is not None:
             self._oof = self._predict_held_out()
@@ -183,7 +184,7 @@ class Trainer:
             fallbacks=list(counters.fallbacks) if counters else None,
         )
         if self._peers.is_main:
-            save_checkpoint(self._folder.checkpoint, self._learner.weights(), self._learner.spec)
+            save_checkpoint(self._folder.checkpoint, self._state.weights(), self._state.spec)
             if self._oof:
                 self._oof.save(self._folder.oof, self._job.competition.task)
             result.save(self._folder.result)
@@ -203,7 +204,7 @@ class Trainer:
 
     def _loss_sum(self) -> float:
         with self._monitor.timing("step"):
-            total = self._learner.loss_sum()
+            total = self._state.loss_sum()
         if not math.isfinite(total):
             raise self._diverged("the loss")
         return total
@@ -216,7 +217,7 @@ class Trainer:
         )
 
     def _predict_held_out(self) -> Predictions:
-        return held_out(self._context, self._job, self._fit, self._learner.forward, self._fold_data.valid)
+        return held_out(self._context, self._job, self._fit, self._state.eval_step, Views())
 
     def _score(self, oof: Predictions) -> float | None:
         score = self._metric(self._job.competition.labels[self._fold_data.valid], oof.values)

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from feeding import CASSAVA, feed_config, picture
+from feeding import CASSAVA, picture, pipeline_of
 from scipy.stats import ks_2samp
 
-from foldwise.data.augment import Pipeline, render_crop
+from foldwise.data.augment import render_crop
 from foldwise.data.augment.effects import EFFECTS, CoarseDropout
 from foldwise.data.augment.frame import Frame
 from foldwise.data.augment.geometry import GEOMETRY, RandomResizedCrop, ShiftScaleRotate
@@ -30,7 +30,7 @@ def always(name, **args):
 
 
 def ours(image, transforms, seed=0, on_device=False, size=SIZE):
-    pipeline = Pipeline(feed_config(transforms, size))
+    pipeline = pipeline_of(transforms, size)
     assert not any(isinstance(step, HostStep) for step in pipeline.steps)
     out, effects = np.empty((size, size, 3), np.uint8), np.full(pipeline.effect_columns, 7, np.float32)
     pipeline.augment(image, seed, out, effects if on_device else None)

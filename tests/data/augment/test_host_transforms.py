@@ -5,10 +5,11 @@ import random
 import albumentations as A
 import numpy as np
 import pytest
-from feeding import Pictures, feed_config, picture
+from feeding import Pictures, picture, pipeline_of
 
+from foldwise.config.feed import LoaderConfig
 from foldwise.core.errors import FoldwiseError, InputError
-from foldwise.data.augment import Pipeline, check_augment, host_costs, samples
+from foldwise.data.augment import host_costs, samples
 from foldwise.data.loader import Loader
 
 PLUGINS = """
@@ -40,7 +41,7 @@ def plugin_file(tmp_path, monkeypatch):
 
 def augmented(transforms, image, seed=0):
     out = np.empty((24, 24, 3), np.uint8)
-    Pipeline(feed_config(transforms)).augment(image, seed, out)
+    pipeline_of(transforms).augment(image, seed, out)
     return out
 
 
@@ -94,7 +95,9 @@ def test_workers_give_what_this_process_does_and_leave_torch_alone():
     transforms = [sure("GaussNoise"), {"name": "mine.py:noise", "args": {"amount": 9}}]
     shards, epochs = Pictures("lists_heavy_imports"), []
     for workers in (0, 1):
-        with Loader(shards, feed_config(transforms, workers=workers), effects_on_device=False) as feed:
+        with Loader(
+            shards, pipeline_of(transforms), 8, LoaderConfig(workers=workers), effects_on_device=False
+        ) as feed:
             epochs.append([batch.images.copy() for batch in feed.train(np.arange(12), (0,))])
             if workers:
                 with pytest.raises(FoldwiseError, match=r"heavy: \[\]"):
@@ -127,7 +130,7 @@ def test_a_grey_result_is_widened():
 )
 def test_a_mistake_is_found_before_any_image_is_read(transform, message):
     with pytest.raises(InputError, match=message) as caught:
-        check_augment(feed_config(["Transpose", transform]))
+        pipeline_of(["Transpose", transform]).check()
     assert "pydantic" not in str(caught.value)
 
 
@@ -141,10 +144,10 @@ def test_a_transform_that_misbehaves_is_named(transform, message):
 
 
 def test_costs_name_only_what_is_off_the_fast_path():
-    costs = host_costs(Pictures(), feed_config(["RandomResizedCrop", sure("GaussNoise"), "CoarseDropout"]))
+    costs = host_costs(Pictures(), pipeline_of(["RandomResizedCrop", sure("GaussNoise"), "CoarseDropout"]))
     assert list(costs) == ["GaussNoise"] and costs["GaussNoise"] > 0
 
 
 def test_samples_of_one_row_differ():
-    images = samples(Pictures(), feed_config(), np.array([3, 3, 3]))
+    images = samples(Pictures(), pipeline_of(), np.array([3, 3, 3]))
     assert images.shape == (3, 24, 24, 3) and len({image.tobytes() for image in images}) == 3

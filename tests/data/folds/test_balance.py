@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from foldwise.config import load_config
 from foldwise.data.folds.stratify import assign
-from foldwise.data.tables import load_competition
+from foldwise.session import Session
 from foldwise.targets import target_for
 
 
@@ -34,7 +34,7 @@ def test_clustered_labels_are_within_one_row_plus_three_percent(count):
 @pytest.mark.parametrize("name", ["ranzcr", "melanoma", "plant2021"])
 def test_the_real_tables_in_two_to_eight_folds(shared, name):
     root = str(shared / name)
-    competition = load_competition(load_config(name), root)
+    competition = Session(load_config(name, [f"task.root={root}"])).competition
     groups = (
         competition.train
         if competition.groups is None

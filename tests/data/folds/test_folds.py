@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+from sessions import prepare
 from tabletop import config_for, lay_out
 
 import foldwise
 from foldwise import InputError
-from foldwise.commands.folds import prepare
 from foldwise.config import load_config
 
 ROWS = [f"i{n:02},p{n // 3},{'abc'[n % 7 % 3]}" for n in range(60)]

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from feeding import Pictures, feed_config
+from feeding import Pictures, pipeline_of
 
+from foldwise.config.feed import LoaderConfig
 from foldwise.core import host
 from foldwise.core.errors import FoldwiseError
 from foldwise.data.augment import render_crop
@@ -24,7 +25,12 @@ ROWS, KEY = np.arange(20, 65), (0, 1, 2)
 
 def opened(workers=0, fault=None, batch=8, **options):
     return Loader(
-        Pictures(fault), feed_config(workers=workers, batch=batch), effects_on_device=True, **options
+        Pictures(fault),
+        pipeline_of(),
+        batch,
+        LoaderConfig(workers=workers),
+        effects_on_device=True,
+        **options,
     )
 
 
@@ -140,7 +146,7 @@ def test_a_stuck_worker_shows_its_stack_and_dies_with_its_parent(tmp_path):
     script.write_text(
         "from feeding import *\n"
         "from foldwise.data.loader import Feed\n"
-        "feed = Feed(Pictures('hangs'), feed_config(workers=1), effects_on_device=False)\n"
+        "feed = Feed(Pictures('hangs'), pipeline_of(workers=1), effects_on_device=False)\n"
         "print(*feed.pids, flush=True)\n"
         "list(feed.evaluate(np.arange(20)))\n"
     )
@@ -175,4 +181,4 @@ def test_a_stuck_worker_shows_its_stack_and_dies_with_its_parent(tmp_path):
 )
 def test_workers_are_sized_from_the_usable_cpus(monkeypatch, cpus, feeds, asked, workers):
     monkeypatch.setattr(host, "usable_cpus", lambda: cpus)
-    assert worker_count(feed_config(batch=128, workers=asked), feeds) == workers
+    assert worker_count(LoaderConfig(workers=asked), 128, feeds) == workers

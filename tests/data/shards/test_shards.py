@@ -16,11 +16,11 @@ from toy import toy_config, write_competition
 
 import foldwise
 from foldwise import FoldwiseError, InputError
-from foldwise.commands.shards import ensure_shards, fingerprint, is_packed
 from foldwise.config import load_config
 from foldwise.core import host
 from foldwise.data.shards import plan
-from foldwise.data.tables import load_competition
+from foldwise.data.shards.store import ShardStore
+from foldwise.session import Session
 
 TRAIN, TEST = 140, 10
 
@@ -38,8 +38,7 @@ def settings(root, tmp_path):
 @pytest.fixture
 def call(settings):
     def call(function, *overrides):
-        config = load_config(settings, overrides)
-        return function(config, load_competition(config, config.task.root))
+        return function(Session(load_config(settings, overrides)).shard_store)
 
     return call
 
@@ -64,17 +63,17 @@ def rewritten(shards, before):
 
 
 def test_rows_come_back_as_views_and_are_packed_once(call, root):
-    assert not call(is_packed)
-    shards = pickle.loads(pickle.dumps(call(ensure_shards)))
+    assert not call(ShardStore.is_packed)
+    shards = pickle.loads(pickle.dumps(call(ShardStore.ensure)))
     assert shards.usable.sum() == TRAIN + TEST
     assert_holds_the_files(shards, root)
     assert not shards.image(0).flags.writeable
     assert len(pickle.dumps(shards)) < 1000
     before = written(shards.folder)
-    assert call(is_packed)
-    assert rewritten(call(ensure_shards, "folds.count=3", "train.batch_size=4"), before) == []
-    assert call(ensure_shards, "shards.size=20").image(0).shape == (20, 24, 3)
-    assert_holds_the_files(call(ensure_shards), root)
+    assert call(ShardStore.is_packed)
+    assert rewritten(call(ShardStore.ensure, "folds.count=3", "train.batch_size=4"), before) == []
+    assert call(ShardStore.ensure, "shards.size=20").image(0).shape == (20, 24, 3)
+    assert_holds_the_files(call(ShardStore.ensure), root)
 
 
 def test_jpeg_storage_keeps_a_small_jpeg_as_it_is_and_encodes_the_rest(call, root):
@@ -89,7 +88,7 @@ def test_jpeg_storage_keeps_a_small_jpeg_as_it_is_and_encodes_the_rest(call, roo
     ]
     for row, data in enumerate(files):
         path_of(root, row).write_bytes(data)
-    raw, jpeg = (call(ensure_shards, f"shards.storage={storage}") for storage in ("raw", "jpeg"))
+    raw, jpeg = (call(ShardStore.ensure, f"shards.storage={storage}") for storage in ("raw", "jpeg"))
     assert jpeg.stored_bytes(0) == len(files[0])
     assert max(error(jpeg.image(row), raw.image(row)) for row in range(4)) < 12
     assert jpeg.key == raw.key
@@ -98,17 +97,17 @@ def test_jpeg_storage_keeps_a_small_jpeg_as_it_is_and_encodes_the_rest(call, roo
 def test_a_zip_and_a_url_give_the_same_key_and_pixels(call, root):
     with file_servers.serve(root, file_servers.Website) as url:
         for place in (url, shutil.make_archive(root, "zip", root)):
-            shards = call(ensure_shards, f"task.root={place}")
-            assert shards.key == call(fingerprint)
+            shards = call(ShardStore.ensure, f"task.root={place}")
+            assert shards.key == call(ShardStore.fingerprint)
             assert_holds_the_files(shards, root)
 
 
 def test_a_changed_file_repacks_its_shard_even_at_the_same_size(call, root):
     path_of(root, 70).write_bytes(encoded(picture(0, 40, 48), "BMP"))
-    before = written(call(ensure_shards).folder)
+    before = written(call(ShardStore.ensure).folder)
     path_of(root, 70).write_bytes(encoded(picture(1, 40, 48), "BMP"))
-    assert not call(is_packed)
-    shards = call(ensure_shards)
+    assert not call(ShardStore.is_packed)
+    shards = call(ShardStore.ensure)
     assert rewritten(shards, before) == [1]
     assert_holds_the_files(shards, root)
 
@@ -131,31 +130,31 @@ def flip_a_byte(path):
     ids=["a bit", "deleted", "truncated", "its record"],
 )
 def test_a_damaged_shard_is_packed_again(call, root, damage):
-    before = written(folder := call(ensure_shards).folder)
+    before = written(folder := call(ShardStore.ensure).folder)
     damage(folder / "0001.shard")
-    assert not call(is_packed)
-    shards = call(ensure_shards)
+    assert not call(ShardStore.is_packed)
+    shards = call(ShardStore.ensure)
     assert rewritten(shards, before) == [1]
     assert_holds_the_files(shards, root)
 
 
 def test_the_reader_refuses_a_shard_cut_after_the_check(call):
-    shards = call(ensure_shards)
+    shards = call(ShardStore.ensure)
     os.truncate(shards.folder / "0000.shard", 640)
     with pytest.raises(FoldwiseError, match=r"0000\.shard is missing, damaged"):
         shards.image(0)
 
 
 def test_shards_outlive_the_images(call, root):
-    first = call(ensure_shards)
+    first = call(ShardStore.ensure)
     for folder in ("train_images", "test_images"):
         shutil.rmtree(root / folder)
-    assert call(fingerprint) == first.key
-    assert error(call(ensure_shards).image(3), first.image(3)) == 0
+    assert call(ShardStore.fingerprint) == first.key
+    assert error(call(ShardStore.ensure).image(3), first.image(3)) == 0
     shutil.rmtree(first.folder)
-    assert call(fingerprint) is None
+    assert call(ShardStore.fingerprint) is None
     with pytest.raises(InputError, match=r"no folder .*train_images"):
-        call(ensure_shards)
+        call(ShardStore.ensure)
 
 
 def test_packing_resumes_after_sigkill_in_a_script_with_no_main_guard(call, root, settings, tmp_path):
@@ -173,8 +172,8 @@ foldwise.shards({settings!r})
     assert subprocess.run([sys.executable, script], capture_output=True).returncode == -signal.SIGKILL
     (first,) = tmp_path.rglob("*.shard")
     before = first.stat().st_mtime_ns
-    assert not call(is_packed)
-    assert_holds_the_files(call(ensure_shards), root)
+    assert not call(ShardStore.is_packed)
+    assert_holds_the_files(call(ShardStore.ensure), root)
     assert first.stat().st_mtime_ns == before
     assert not list(tmp_path.rglob("*.partial"))
 
@@ -186,34 +185,34 @@ def test_bad_images_are_listed_together_and_a_skip_is_told_every_time(call, root
     path_of(root, 71).write_bytes(b"")
     path_of(root, TRAIN + 1).write_bytes(b"rubbish")
     with pytest.raises(InputError, match=r"4 of 150 images(?s:.*)task.on_missing=skip") as caught:
-        call(ensure_shards)
+        call(ShardStore.ensure)
     expected = ['train.csv, row 5: no image for id "train0003.png"', "0070.png: the file is truncated"]
     expected += ["0071.png: the file is empty", "test0001.png: it is corrupt"]
     assert all(line in str(caught.value) for line in expected)
     for _ in range(2):
         capsys.readouterr()
-        shards = call(ensure_shards, "task.on_missing=skip")
+        shards = call(ShardStore.ensure, "task.on_missing=skip")
         said = capsys.readouterr().out
         assert all(line in said for line in expected)
     assert np.flatnonzero(~shards.usable).tolist() == list(good)
     assert (shards.image(TRAIN + 1) == 128).all()
     for row, data in good.items():
         path_of(root, row).write_bytes(data)
-    assert call(ensure_shards).usable.all()
+    assert call(ShardStore.ensure).usable.all()
 
 
 def test_a_long_list_goes_to_a_file(call, root, tmp_path):
     for row in range(100):
         path_of(root, row).unlink()
     with pytest.raises(InputError, match="75 more"):
-        call(ensure_shards)
+        call(ShardStore.ensure)
     assert len(next(tmp_path.rglob("bad_images.csv")).read_text().splitlines()) == 101
     assert not list(tmp_path.rglob("*.shard"))
 
 
 def test_the_wrong_folder_is_an_error_even_when_skipping(call):
     with pytest.raises(InputError, match=r'like "test0000.png"(?s:.*)task.train_images'):
-        call(ensure_shards, "task.train_images=test_images", "task.on_missing=skip")
+        call(ShardStore.ensure, "task.train_images=test_images", "task.on_missing=skip")
 
 
 @pytest.mark.parametrize(
@@ -227,16 +226,16 @@ def test_the_wrong_folder_is_an_error_even_when_skipping(call):
 def test_storage_follows_the_room(call, monkeypatch, capsys, disk, memory, storage, reason):
     monkeypatch.setattr(plan, "free_bytes", lambda path: disk)
     monkeypatch.setattr(host, "memory_bytes", lambda: memory)
-    assert call(ensure_shards).storage == storage
+    assert call(ShardStore.ensure).storage == storage
     assert reason in capsys.readouterr().out
     monkeypatch.setattr(plan, "free_bytes", lambda path: 0)
-    assert call(ensure_shards).storage == storage
+    assert call(ShardStore.ensure).storage == storage
 
 
 def test_too_little_room_stops_before_packing(call, monkeypatch, tmp_path):
     monkeypatch.setattr(plan, "free_bytes", lambda path: 1000)
     with pytest.raises(FoldwiseError, match=r"the disk has 1\.0 kB free"):
-        call(ensure_shards)
+        call(ShardStore.ensure)
     assert not list(tmp_path.rglob("*.shard"))
 
 
@@ -245,11 +244,11 @@ def test_a_disk_that_fills_is_a_message(call, root, tmp_path):
     resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
     try:
         with pytest.raises(FoldwiseError, match="disk is full"):
-            call(ensure_shards)
+            call(ShardStore.ensure)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert not list(tmp_path.rglob("*.partial"))
-    assert_holds_the_files(call(ensure_shards), root)
+    assert_holds_the_files(call(ShardStore.ensure), root)
 
 
 def test_on_kaggle_shards_stay_out_of_the_output(call, monkeypatch, tmp_path, capsys):
@@ -257,7 +256,7 @@ def test_on_kaggle_shards_stay_out_of_the_output(call, monkeypatch, tmp_path, ca
     monkeypatch.chdir(tmp_path / "working")
     monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
-    assert call(ensure_shards, "paths.data=data").folder.is_relative_to(tmp_path / "scratch")
+    assert call(ShardStore.ensure, "paths.data=data").folder.is_relative_to(tmp_path / "scratch")
     assert "20 GB" in capsys.readouterr().out
 
 

@@ -1,12 +1,14 @@
 import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 from tabletop import config_for, lay_out, load
 
 from foldwise import InputError
-from foldwise.data.tables import load_competition, load_test
+from foldwise.data.tables import load_test
+from foldwise.session import Session
 
 LONG = "ID,Label / ID_b_any,0 / ID_a_any,1 / ID_a_epidural,1 / ID_b_epidural,0"
 MANY_NUMBERS = "id,age / " + " / ".join(f"p{n},{n}" for n in range(30))
@@ -169,7 +171,7 @@ def test_tables_inside_a_wrapping_folder_or_a_zip(tmp_path):
     plain = load(tmp_path / "a", {"comp/stage_2_train.csv": LONG, "comp/stage_2_train/ID_a.dcm": b""})
     assert plain.folders[0].path == "comp/stage_2_train"
     archive = shutil.make_archive(str(tmp_path / "b"), "zip", tmp_path / "a")
-    assert load_competition(config_for(tmp_path / "b.zip"), archive).key == plain.key
+    assert Session(config_for(Path(archive))).competition.key == plain.key
     (tmp_path / "c").mkdir()
     with zipfile.ZipFile(tmp_path / "c" / "train.csv.zip", "w") as zipped:
         zipped.write(tmp_path / "a/comp/stage_2_train.csv", "train.csv")
@@ -185,7 +187,7 @@ def test_test_rows_get_their_metadata_by_id_and_need_no_training_table(tmp_path)
     competition = load(tmp_path, files)
     assert list(competition.columns["sex"]) == ["f", "m", "f", "m"]
     (tmp_path / "train.csv").unlink()
-    alone = load_test(config_for(tmp_path), str(tmp_path), competition.task)
+    alone = load_test(config_for(tmp_path).task, str(tmp_path), competition.task)
     assert list(alone.ids) == ["t", "u"] and list(alone.columns["sex"]) == ["f", "m"]
 
 

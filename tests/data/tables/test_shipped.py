@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sessions import prepare
 from tabletop import config_for, lay_out
 
 from foldwise.artifacts.predictions import Predictions
-from foldwise.commands.folds import prepare
 from foldwise.config import load_config
 from foldwise.data.submission import write_submission
-from foldwise.data.tables import load_competition
+from foldwise.session import Session
 
 TASKS = {
     "cassava": ("multiclass", 5, 21_397),
@@ -36,12 +36,12 @@ def test_folds_and_a_submission_that_matches_the_sample(shared, tmp_path, name):
 
     values = np.random.default_rng(0).dirichlet(np.ones(12), len(competition.test))[:, : len(task.outputs)]
     predictions = Predictions(competition.ids[competition.test], values)
-    write_submission(config, str(root), task, predictions, None, tmp_path / "answers.csv")
+    write_submission(config.task, str(root), task, predictions, None, tmp_path / "answers.csv")
     written, wanted = pd.read_csv(tmp_path / "answers.csv"), pd.read_csv(sample)
     assert list(written) == list(wanted) and written.iloc[:, 0].equals(wanted.iloc[:, 0])
     assert written.notna().all().all()
 
-    inferred = load_competition(config_for(root), str(root)).task
+    inferred = Session(config_for(root)).competition.task
     assert inferred.model_dump(exclude={"metric"}) == task.model_dump(exclude={"metric"})
 
 

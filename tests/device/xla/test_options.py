@@ -14,7 +14,8 @@ from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import OutOfTime
 from foldwise.core.records import key_of
 from foldwise.device.plan import choose
-from foldwise.inference.rows import predict_fit
+from foldwise.inference.fits import predict_fit
+from foldwise.inference.tta import Views
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.runtime.pool import WorkerPool
@@ -70,20 +71,21 @@ def configure(toy_root, tmp_path_factory):
 def _teach(config):
     """Leave what `predict` would, without a child, where tiny_timm is unknown."""
     job, _ = train_here(config)
+    key = key_of(RunRecord.load(job.run.record).key, config.predict)
     with WorkerContext(choose(config.device), Heartbeat()) as context:
-        predict_fit(context, job, FOLD_0, key_of(RunRecord.load(job.run.record).key, config.predict))
+        predict_fit(context, job, FOLD_0, Views.of(config.predict), key)
     predict(config, fold=0)
 
 
 def train_on(pool, config):
     job = job_for(config)
-    return job, *pool.call("xla_probes:train", job, FOLD_0)
+    return job, *pool.call("xla_probes:train", job, FOLD_0, config.device.replay)
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_an_option_compiles_a_fixed_number_of_times_and_agrees_with_eager(pool, configure, name):
     job, result, _ = train_on(pool, configure(name, XLA, *OPTIONS[name]))
-    second_graph = job.config.train.accumulate > 1
+    second_graph = job.recipe.train.accumulate > 1
     assert result.compiles <= 2 + second_graph  # Over nine steps and three validations.
     assert result.fallbacks == []
     eager, _ = train_here(configure(f"{name} eager", *OPTIONS[name]))
@@ -137,11 +139,11 @@ def test_a_batch_buffer_is_free_once_it_is_handed_over(pool):
 
 
 def test_a_tpus_graph_learns_the_same_and_is_cached_on_disk(pool, configure, tmp_path):
-    job = job_for(configure("as a tpu", XLA))
-    cache = job.config.paths.data / "cache" / "xla" / "all"
+    job = job_for(config := configure("as a tpu", XLA))
+    cache = job.cache / "xla" / "all"
     usual, *_ = train_on(pool, configure("as a cpu", XLA))
     assert not cache.exists()
-    with WorkerPool(choose(job.config.device), job.config.device, tmp_path / "train.log") as fresh:
+    with WorkerPool(choose(config.device), config.device, tmp_path / "train.log") as fresh:
         result = fresh.call("xla_probes:train_as_a_tpu", job, FOLD_0)
     assert len(list(cache.iterdir())) == result.compiles == 2
     np.testing.assert_allclose(oof_of(job).values, oof_of(usual).values, atol=1e-4)

@@ -6,7 +6,8 @@ from random import Random
 import numpy as np
 from pydantic import ValidationError
 
-from foldwise.config import Config
+from foldwise.config.feed import AugmentConfig
+from foldwise.config.input import InputSpec
 from foldwise.config.section import Spec
 from foldwise.data.augment.effects import EFFECTS, Effect
 from foldwise.data.augment.frame import Frame
@@ -21,11 +22,11 @@ _FAST = {step.__name__: step for step in (*GEOMETRY, *EFFECTS)}
 class Pipeline:
     """`steps`, then the centred square of what is left at train.image_size, then `effects`."""
 
-    def __init__(self, config: Config) -> None:
-        self.size = config.train.image_size
+    def __init__(self, augment: AugmentConfig, spec: InputSpec) -> None:
+        self.spec, self.size = spec, spec.height
         self.steps = [
-            _step(spec, f"augment.transforms[{place}]", self.size)
-            for place, spec in enumerate(config.augment.transforms)
+            _step(transform, f"augment.transforms[{place}]", self.size)
+            for place, transform in enumerate(augment.transforms)
         ]
         self.effects: list[Effect] = []
         # The device applies effects last and in one order, so only such an ending can be left to it.
@@ -38,6 +39,12 @@ class Pipeline:
     @property
     def effect_columns(self) -> int:
         return max((effect.columns_needed for effect in self.effects), default=0)
+
+    def check(self) -> None:
+        """Raise InputError for a transform that cannot be built."""
+        for step in self.steps:
+            if isinstance(step, HostStep):
+                _ = step.transform
 
     def augment(
         self, image: np.ndarray, seed: int, out: np.ndarray, effects: np.ndarray | None = None
@@ -57,13 +64,6 @@ class Pipeline:
                     effect.paint(out, numbers)
                 else:
                     effects[effect.column : effect.column + len(numbers)] = numbers
-
-
-def check_augment(config: Config) -> None:
-    """Raise InputError for a transform that cannot be built."""
-    for step in Pipeline(config).steps:
-        if isinstance(step, HostStep):
-            _ = step.transform
 
 
 def _step(spec: Spec, key: str, image_size: int) -> FastStep | HostStep:

@@ -2,11 +2,11 @@
 
 import fnmatch
 import posixpath
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import InputError
 from foldwise.core.table import Table
@@ -49,16 +49,16 @@ def same_ids(competition: Competition) -> np.ndarray:
     return pairs[(pairs[:, 1] >= len(competition.train)) | (ids == bare)[pairs].any(axis=1)]
 
 
-def listed_duplicates(config: Config, root: str, competition: Competition) -> np.ndarray:
+def listed_duplicates(patterns: Sequence[str], root: str, competition: Competition) -> np.ndarray:
     """Pairs of rows, from the tables in task.duplicates."""
     reader = Root(root)
-    paths = [path for pattern in config.task.duplicates for path in _matching(reader, pattern)]
+    paths = [path for pattern in patterns for path in _matching(reader, pattern)]
     pairs = [_pairs(open_table(reader, path, "task.duplicates"), competition.ids) for path in paths]
     return np.unique(np.sort(np.concatenate([NO_PAIRS, *pairs]), axis=1), axis=0)
 
 
-def report_absent_lists(config: Config, root: str) -> None:
-    for pattern in config.task.duplicates:
+def report_absent_lists(patterns: Sequence[str], root: str) -> None:
+    for pattern in patterns:
         if not _matching(Root(root), pattern):
             console.say(f"No list of duplicates is used: nothing in {root} matches {pattern}.")
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.config import Config
+from foldwise.config.feed import LoaderConfig
 from foldwise.core import host
 from foldwise.data import order
 from foldwise.data.augment import Pipeline
@@ -23,28 +23,25 @@ _MOST_WORKERS = 64
 class Loader:
     """A context manager. Its workers and buffers serve every epoch and fold until it closes.
 
-    `share` is (rank, world): this process gets that slice of each global batch. `feeds` is how many Feeds
+    `share` is (rank, world): this process gets that slice of each global batch. `loaders` is how many Loaders
     share the machine's CPUs. A batch's arrays are valid until the next batch is asked for.
     """
 
     def __init__(
         self,
         shards: Images,
-        config: Config,
+        pipeline: Pipeline,
+        batch_size: int,
+        options: LoaderConfig,
         *,
         effects_on_device: bool,
         share: tuple[int, int] = (0, 1),
-        feeds: int = 1,
+        loaders: int = 1,
     ) -> None:
-        pipeline = Pipeline(config)
-        self._share, self._global_batch, self._prefetch = (
-            share,
-            config.train.batch_size,
-            config.loader.prefetch,
-        )
+        self._share, self._global_batch, self._prefetch = share, batch_size, options.prefetch
         effect_columns = pipeline.effect_columns if effects_on_device else 0
         self._layout = BatchShape(self._global_batch // share[1], pipeline.size, effect_columns)
-        self.workers = worker_count(config, feeds)
+        self.workers = worker_count(options, batch_size, loaders)
         self._spare: dict[int, list[Buffer]] = defaultdict(list)
         self._end = 0
         self._file = nameless_file()
@@ -132,13 +129,13 @@ class Loader:
 
     def _open_pool(self) -> Pool:
         if self._pool is None:
-            raise ValueError("This Feed is closed.")
+            raise ValueError("This Loader is closed.")
         return self._pool
 
 
-def worker_count(config: Config, feeds: int = 1) -> int:
-    """Workers for each of `feeds` Feeds. By default every training process keeps a CPU for itself."""
-    if config.loader.workers is not None:
-        return config.loader.workers and max(config.loader.workers // feeds, 1)
-    spare = min(host.usable_cpus() - feeds, _MOST_WORKERS) // feeds
-    return min(max(spare, 1), config.train.batch_size)
+def worker_count(options: LoaderConfig, batch_size: int, loaders: int = 1) -> int:
+    """Workers for each of `loaders` Loaders. By default every training process keeps a CPU for itself."""
+    if options.workers is not None:
+        return options.workers and max(options.workers // loaders, 1)
+    spare = min(host.usable_cpus() - loaders, _MOST_WORKERS) // loaders
+    return min(max(spare, 1), batch_size)

@@ -6,12 +6,11 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
-from foldwise.config import Config
+from foldwise.config.images import ShardsConfig
 from foldwise.core import console, host
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.files import free_bytes
 from foldwise.data.readers import ImageFiles, UnreadableImage
-from foldwise.data.shards import stored_size
 from foldwise.data.shards.format import ALIGNMENT, Storage
 from foldwise.data.shards.writer import encode
 
@@ -27,11 +26,10 @@ class StorageChoice(NamedTuple):
     reason: str
 
 
-def shards_home(config: Config) -> tuple[Path, str]:
+def shards_home(options: ShardsConfig, usual: Path) -> tuple[Path, str]:
     """The folder that holds every set of shards, and why, if that is not plain."""
-    if config.shards.folder:
-        return config.shards.folder.expanduser(), ""
-    usual = config.paths.data / "shards"
+    if options.folder:
+        return options.folder.expanduser(), ""
     if host.on_kaggle() and any(
         usual.resolve().is_relative_to(kept) for kept in (_KAGGLE_OUTPUT, Path.cwd())
     ):
@@ -40,9 +38,9 @@ def shards_home(config: Config) -> tuple[Path, str]:
     return usual, ""
 
 
-def storages(config: Config) -> tuple[Storage, ...]:
+def storages(options: ShardsConfig) -> tuple[Storage, ...]:
     """Those that the config allows, the fastest first."""
-    return get_args(Storage) if config.shards.storage == "auto" else (config.shards.storage,)
+    return get_args(Storage) if options.storage == "auto" else (options.storage,)
 
 
 def estimate_bytes(files: ImageFiles, size: int) -> dict[Storage, int]:
@@ -67,16 +65,17 @@ def estimate_bytes(files: ImageFiles, size: int) -> dict[Storage, int]:
     return {"raw": int(raw), "jpeg": int(jpeg)}
 
 
-def choose_storage(config: Config, files: ImageFiles, written: int = 0) -> StorageChoice:
+def choose_storage(
+    options: ShardsConfig, home: Path, files: ImageFiles, size: int, written: int = 0
+) -> StorageChoice:
     """`written` is the room that an unfinished attempt holds, which either choice may use."""
-    home, _ = shards_home(config)
-    needed = estimate_bytes(files, stored_size(config))
+    needed = estimate_bytes(files, size)
     free, memory = free_bytes(home) + written, host.memory_bytes()
     raw, jpeg, disk, ram = map(console.size, (needed["raw"], needed["jpeg"], free, memory))
-    if config.shards.storage != "auto":
+    if options.storage != "auto":
         plan = StorageChoice(
-            config.shards.storage,
-            f"shards.storage says so (about {console.size(needed[config.shards.storage])})",
+            options.storage,
+            f"shards.storage says so (about {console.size(needed[options.storage])})",
         )
     elif needed["raw"] > free * _RAW_SHARE_OF_DISK:
         plan = StorageChoice(

@@ -1,13 +1,12 @@
 """Read the tables that the config names, and infer the rest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from foldwise.artifacts.task import Task
-from foldwise.config import Config
 from foldwise.config.task import TaskConfig
 from foldwise.core.errors import InputError, some
 from foldwise.core.table import Table
@@ -27,8 +26,9 @@ _IMAGES = "task.train_images"
 _VALIDATION = "val(id(ation)?)?([^a-z]|$)"
 
 
-def load_competition(config: Config, root: str) -> Competition:
-    wanted, layout = config.task, Layout(root)
+def load_competition(wanted: TaskConfig, root: str, cache: Path, metadata: Sequence[str] = ()) -> Competition:
+    """`metadata` names columns that the model will ask for."""
+    layout = Layout(root)
     sample = read_sample(wanted, layout)
     path = wanted.train or layout.training_table("task.train")
     warnings: list[str] = []
@@ -37,7 +37,7 @@ def load_competition(config: Config, root: str) -> Competition:
         warnings += _unused_validation_folder(wanted, layout, images)
     else:
         named = [name for name in (wanted.id, *wanted.target, wanted.group, *wanted.remap) if name]
-        expect = [*named, *(sample.columns if sample is not None else ()), *config.model.metadata]
+        expect = [*named, *(sample.columns if sample is not None else ()), *metadata]
         images, table = wanted.train_images, open_table(layout.root, path, "task.train", expect)
     columns = table.columns
     test_table = read_test_table(wanted, layout, columns)
@@ -56,15 +56,15 @@ def load_competition(config: Config, root: str) -> Competition:
         "test_images": test.folder.path if test and layout.root.exists(test.folder.path) else None,
     }
     parts = [train], extras, [test] if test else []
-    groups = _groups(wanted.group, [train, *extras], test, config.paths.data / "cache")
+    groups = _groups(wanted.group, [train, *extras], test, cache)
     warnings += _warnings(wanted, train, extras, groups)
     return joined(task, parts, groups, _inferred(wanted, task, found), warnings)
 
 
-def load_test(config: Config, root: str, task: Task) -> Competition:
+def load_test(wanted: TaskConfig, root: str, task: Task, metadata: Sequence[str] = ()) -> Competition:
     """The test rows alone, for a task that is already known. The training table is not read."""
-    wanted, layout = config.task, Layout(root)
-    expect = [name for name in (task.id, wanted.group, *config.model.metadata) if name]
+    layout = Layout(root)
+    expect = [name for name in (task.id, wanted.group, *metadata) if name]
     test = unlabelled_part(
         wanted, layout, task, read_sample(wanted, layout), read_test_table(wanted, layout, expect)
     )

@@ -4,7 +4,8 @@ import math
 from pathlib import Path
 from typing import Any
 
-from foldwise.config import Config
+from foldwise.config.recipe import Recipe
+from foldwise.config.training import DeviceConfig, TrainConfig
 from foldwise.core import console
 from foldwise.data.competition import Competition
 from foldwise.device.plan import check_batch, choose
@@ -23,32 +24,35 @@ _IN_PIECES = Finding(
 
 
 def check_target(
-    config: Config, competition: Competition, tpu: Tpu, log: Path
+    recipe: Recipe, device: DeviceConfig, competition: Competition, tpu: Tpu, cache: Path
 ) -> tuple[list[Finding], dict[str, Any]]:
-    chips = 1 if config.device.mode == "folds" else tpu.chips
-    check_batch(config.train.batch_size, chips)
-    plan = choose(config.device.model_copy(update={"kind": "xla-cpu", "cores": chips, "mode": "data"}))
+    chips = 1 if device.mode == "folds" else tpu.chips
+    check_batch(recipe.train.batch_size, chips)
+    plan = choose(device.model_copy(update={"kind": "xla-cpu", "cores": chips, "mode": "data"}))
     console.say("Tracing the training step.")
-    with WorkerPool(plan, config.device, log) as pool:
-        hlo, donated, is_whole = pool.call("foldwise.doctor.target.export:export_step", config, competition)
-    answer, cached = estimate(hlo, donated, tpu, chips, config.paths.data / "cache" / "tpu-estimates")
-    findings = [judge_memory(config, answer, tpu, chips), *([describe_work(answer)] if answer.fits else [])]
+    with WorkerPool(plan, device, cache / "doctor.log") as pool:
+        hlo, donated, is_whole = pool.call("foldwise.doctor.target.export:export_step", recipe, competition)
+    answer, cached = estimate(hlo, donated, tpu, chips, cache / "tpu-estimates")
+    findings = [
+        judge_memory(recipe.train, answer, tpu, chips),
+        *([describe_work(answer)] if answer.fits else []),
+    ]
     if not is_whole:
         findings.append(_IN_PIECES)
     about = {"name": tpu.name, "chips": chips, "memory_limit_bytes": tpu.memory_bytes, "cached": cached}
     return findings, about | answer.model_dump()
 
 
-def judge_memory(config: Config, answer: Estimate, tpu: Tpu, chips: int) -> Finding:
-    train, share = config.train, answer.memory_bytes / tpu.memory_bytes
+def judge_memory(train: TrainConfig, answer: Estimate, tpu: Tpu, chips: int) -> Finding:
+    share = answer.memory_bytes / tpu.memory_bytes
     step = f"a batch of {train.batch_size} at {train.image_size} px ({train.batch_size // chips} a chip)"
     used = f"an estimated {_gibibytes(answer.memory_bytes)} of a chip's {_gibibytes(tpu.memory_bytes)}"
     if not answer.fits:
         message = f"On a {tpu.name}, {step} does not fit: it needs {used}."
-        return Finding("target-memory", "fail", message, _smaller(config, share, chips))
+        return Finding("target-memory", "fail", message, _smaller(train, share, chips))
     if share > _TIGHT:
         message = f"On a {tpu.name}, {step} barely fits: {used}, without the batches in flight."
-        return Finding("target-memory", "warn", message, _smaller(config, share, chips))
+        return Finding("target-memory", "warn", message, _smaller(train, share, chips))
     return Finding("target-memory", "ok", f"On a {tpu.name}, {step} fits: {used}.")
 
 
@@ -61,8 +65,8 @@ def describe_work(answer: Estimate) -> Finding:
     return Finding("target-work", "ok", message)
 
 
-def _smaller(config: Config, share: float, chips: int) -> str:
-    train, others = config.train, "lower train.image_size or take a smaller model"
+def _smaller(train: TrainConfig, share: float, chips: int) -> str:
+    others = "lower train.image_size or take a smaller model"
     each = train.batch_size // chips
     if each == 1:
         return f"The batch cannot be smaller: {others}."

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from foldwise.config import Config
+from foldwise.config.task import TaskConfig
 from foldwise.core.errors import InputError
 from foldwise.core.files import explained_disk_errors, require_space
 from foldwise.data.competition import Competition
@@ -17,9 +17,11 @@ from foldwise.targets import target_for
 from foldwise.targets.sample import SampleSubmission, id_column_of
 
 
-def write_hidden_set(config: Config, root: str, competition: Competition, count: int, target: Path) -> None:
+def write_hidden_set(
+    config: TaskConfig, root: str, competition: Competition, count: int, target: Path
+) -> None:
     layout = Layout(root)
-    table = read_sample(config.task, layout)
+    table = read_sample(config, layout)
     if table is None or not len(competition.test):
         raise InputError(
             f"{root} has no sample submission to model a test set on.", "Set task.sample_submission."
@@ -31,14 +33,14 @@ def write_hidden_set(config: Config, root: str, competition: Competition, count:
     with explained_disk_errors(target):
         _write_images(config, competition, stems, target / competition.folders[-1].path)
         _write(_sample_for(sample, ids), target / table.name)
-        if (test := read_test_table(config.task, layout, [competition.task.id])) is not None and len(test):
+        if (test := read_test_table(config, layout, [competition.task.id])) is not None and len(test):
             rows = test.frame.iloc[np.arange(count) % len(test)]
             _write(rows.assign(**{id_column_of(test, competition.task.id): ids}), target / test.name)
 
 
-def _write_images(config: Config, competition: Competition, stems: list[str], folder: Path) -> None:
+def _write_images(config: TaskConfig, competition: Competition, stems: list[str], folder: Path) -> None:
     """The visible test set may be a single image, so training images follow it, for their variety."""
-    files = ImageFiles(competition.folders, config.task.images)
+    files = ImageFiles(competition.folders, config.images)
     rows = np.concatenate([competition.test, competition.train])
     if not len(rows := rows[files.sizes[rows] >= 0]):
         raise InputError("There are no images here to rehearse on.", "Run `make download`.")

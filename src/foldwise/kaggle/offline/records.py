@@ -6,6 +6,8 @@ from foldwise.artifacts.task import Task
 from foldwise.config.ensemble import Method
 from foldwise.config.training import PredictConfig
 from foldwise.core.records import Record
+from foldwise.inference.pacing import Effort, Efforts
+from foldwise.inference.tta import Views
 
 USABLE_SHARE = 0.95
 """Of the time limit. The rest covers the notebook's start, and writing the submission."""
@@ -31,6 +33,9 @@ class BundleRecord(Record):
     """The strongest first."""
     prior: list[float]
     """The mean out-of-fold prediction, for a row that no model reaches."""
+
+    def full_efforts(self) -> Efforts:
+        return {run.name: Effort(len(run.checkpoints), Views.of(run.predict)) for run in self.members}
 
 
 class InferenceRecord(Record):

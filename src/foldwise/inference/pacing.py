@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from foldwise.data.batch import Crop
-from foldwise.inference import tta
-from foldwise.kaggle.offline.records import BundleRecord
+from foldwise.inference.tta import Views
 
 
 @dataclass(frozen=True)
@@ -13,16 +11,11 @@ class Effort:
     """What one member does for each image."""
 
     models: int
-    windows: tuple[Crop, ...]
-    flips: tuple[int, ...]
-
-    @property
-    def views(self) -> int:
-        return len(self.windows) * len(self.flips)
+    views: Views
 
     @property
     def passes(self) -> int:
-        return self.models * self.views
+        return self.models * len(self.views.names)
 
 
 Efforts = dict[str, Effort]
@@ -37,8 +30,8 @@ class Timing:
     """For one view through one model, by member."""
     other: float
 
-    def of(self, plan: Efforts) -> float:
-        return self.other + sum(effort.passes * self.passes[name] for name, effort in plan.items())
+    def of(self, efforts: Efforts) -> float:
+        return self.other + sum(effort.passes * self.passes[name] for name, effort in efforts.items())
 
 
 class Stopwatch:
@@ -57,22 +50,11 @@ class Stopwatch:
         return Timing({**earlier.passes, **passes}, other=each[None])
 
 
-def full_plan(bundle: BundleRecord) -> Efforts:
-    return {
-        member.name: Effort(
-            models=len(member.checkpoints),
-            windows=tuple(Crop(*window) for window in tta.windows(member.predict)),
-            flips=tuple(tta.flips(member.predict)),
-        )
-        for member in bundle.members
-    }
-
-
-def affordable(plan: Efforts, timing: Timing, images: int, seconds: float) -> Efforts:
-    """The fullest plan that fits, or else the lightest that there is."""
-    while images * timing.of(plan) > seconds and (lighter := _lighter(plan, timing)):
-        plan = lighter
-    return plan
+def affordable(efforts: Efforts, timing: Timing, images: int, seconds: float) -> Efforts:
+    """The most that fits, or else the least that there is."""
+    while images * timing.of(efforts) > seconds and (lighter := _lighter(efforts, timing)):
+        efforts = lighter
+    return efforts
 
 
 def losses(before: Efforts, after: Efforts) -> list[str]:
@@ -81,22 +63,22 @@ def losses(before: Efforts, after: Efforts) -> list[str]:
         if (new := after.get(name)) is None:
             found.append(f"the member {name}")
             continue
-        if new.views < old.views:
-            found.append(f"{old.views - new.views} of the {old.views} TTA views of {name}")
+        if (kept := len(new.views.names)) < (had := len(old.views.names)):
+            found.append(f"{had - kept} of the {had} TTA views of {name}")
         if new.models < old.models:
             found.append(f"{old.models - new.models} of the {old.models} models of {name}")
     return found
 
 
-def _lighter(plan: Efforts, timing: Timing) -> Efforts | None:
+def _lighter(efforts: Efforts, timing: Timing) -> Efforts | None:
     """Views go first, where they cost most; then the weakest member; then the last member's models."""
-    if with_views := [name for name, effort in plan.items() if effort.views > 1]:
-        name = max(with_views, key=lambda name: plan[name].passes * timing.passes[name])
-        effort = plan[name]
-        if len(effort.windows) > 1:
-            return plan | {name: replace(effort, windows=effort.windows[: len(effort.windows) // 2])}
-        return plan | {name: replace(effort, flips=effort.flips[: len(effort.flips) // 2])}
-    if len(plan) > 1:
-        return dict(list(plan.items())[:-1])
-    ((name, effort),) = plan.items()
+    if with_views := [name for name, effort in efforts.items() if len(effort.views.names) > 1]:
+        name = max(with_views, key=lambda name: efforts[name].passes * timing.passes[name])
+        crops, flips = efforts[name].views
+        if len(crops) > 1:
+            return efforts | {name: replace(efforts[name], views=Views(crops[: len(crops) // 2], flips))}
+        return efforts | {name: replace(efforts[name], views=Views(crops, flips[: len(flips) // 2]))}
+    if len(efforts) > 1:
+        return dict(list(efforts.items())[:-1])
+    ((name, effort),) = efforts.items()
     return {name: replace(effort, models=effort.models - 1)} if effort.models > 1 else None

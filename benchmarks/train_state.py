@@ -1,4 +1,4 @@
-"""foldwise's own Learner on made-up labels, for the rows that time its step."""
+"""foldwise's own TrainState on made-up labels, for the rows that time its step."""
 
 import numpy as np
 
@@ -32,4 +32,4 @@ def state_for(config: Config, shards: ShardSet, device: Device) -> TrainState:
     fold_data = FoldData(
         spec, rows, rows[:0], labels, labels[:, :0], class_weights=None, sampling_weights=None
     )
-    return TrainState(config, fold_data, device, seed=0)
+    return TrainState(config.train, fold_data, device, seed=0)

@@ -1,0 +1,138 @@
+"""From the members that a config lists to a scored blend and its submission."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from foldwise.artifacts.blends import BlendRecord
+from foldwise.artifacts.paths import BlendFiles
+from foldwise.artifacts.predictions import Predictions
+from foldwise.artifacts.runs import RunFolder
+from foldwise.blending.assessment import assess
+from foldwise.blending.combine import combine
+from foldwise.blending.member_files import MemberReader
+from foldwise.blending.members import Member, Truth, caveats, on_common_rows, read_run, warn_of_other_folds
+from foldwise.blending.summary import say_blend
+from foldwise.config.ensemble import EnsembleConfig, MemberFiles
+from foldwise.config.task import TaskConfig
+from foldwise.core import console
+from foldwise.core.errors import InputError, suggest
+from foldwise.core.files import atomic, locked
+from foldwise.core.plugins import plugin_file
+from foldwise.core.records import key_of
+from foldwise.data.competition import Competition
+from foldwise.data.submission import check_submission, write_submission
+from foldwise.metrics.metric import Metric
+
+
+def read_members(
+    options: EnsembleConfig, own: RunFolder, competition: Competition, predict: Callable[[RunFolder], object]
+) -> list[Member]:
+    """`own` is the config's own run. `predict` brings a run's predictions up to date."""
+    listed, ids, train = options.members or (own.name,), competition.ids, competition.train
+    named = dict(zip(_names(listed), listed, strict=True))
+    reader = MemberReader(
+        competition.task,
+        ids[train],
+        competition.labels[train],
+        ids[competition.test],
+        set(competition.columns),
+    )
+    found: dict[str, Member] = {}
+    # This run comes last: it may need training, and a mistake in another member should not wait for that.
+    for name, entry in sorted(named.items(), key=lambda item: item[1] == own.name):
+        if isinstance(entry, MemberFiles):
+            found[name] = reader.read(entry, name)
+        else:
+            predict(run := own if entry == own.name else _other_run(own, entry))
+            found[name] = read_run(run, name, reader.task, reader.test_ids)
+    return [found[name] for name in named]
+
+
+@dataclass(frozen=True)
+class Blender:
+    options: EnsembleConfig
+    metric: Metric
+    files: BlendFiles
+    competition: Competition
+    tables: TaskConfig
+    root: str
+    """Where `tables` finds the sample submission."""
+
+    def blend(self, everything: Truth, members: list[Member], fold: int | None) -> BlendRecord:
+        """Score `members` on one fold or all, and write their submission."""
+        asked = everything if fold is None else everything.where(everything.folds == fold)
+        truth, members = on_common_rows(asked, members)
+        warn_of_other_folds(truth, members)
+        with locked(self.files.oof.parent):
+            record, oof = self._judged(truth, members)
+            record = record.model_copy(update={"caveats": caveats(everything, truth, members)})
+            say_blend(record)
+            record = self._write(record, members)
+            if oof:
+                oof.save(self.files.oof, self.competition.task)
+        return record
+
+    def _judged(self, truth: Truth, members: list[Member]) -> tuple[BlendRecord, Predictions | None]:
+        """The stored record if nothing that shapes it has changed, or else a new one and its predictions."""
+        source = plugin_file(self.metric.task.metric.name)
+        key = key_of(
+            self.metric.task,
+            source and source.read_text(encoding="utf-8"),
+            self.options.method,
+            self.options.weights,
+            [truth.ids, truth.labels, truth.folds, truth.groups],
+            [(m.name, m.run, m.key, m.oof.values, m.test and m.test.values) for m in members],
+        )
+        stored = BlendRecord.find(self.files.record)
+        if stored and stored.key == key and self.files.oof.is_file():
+            return stored, None
+        record, oof = assess(self.metric, truth, members, self.options)
+        return record.model_copy(update={"key": key}), oof
+
+    def _write(self, record: BlendRecord, members: list[Member]) -> BlendRecord:
+        """Replace the submission and its record only once both are written and the submission is checked."""
+        ids, path = self.competition.ids[self.competition.test], self.files.submission
+        if not len(ids):
+            record.save(self.files.record)
+            console.say("There are no test rows, so no submission is written.")
+            return record
+        tests = [member.test.take(ids).values for member in members if member.test]
+        values = combine(record.task, record.method, [member.weight for member in record.members], tests)
+        with atomic(self.files.record) as described, atomic(path) as draft:
+            answers = Predictions(ids, values)
+            write_submission(self.tables, self.root, record.task, answers, record.thresholds, draft)
+            check_submission(self.tables, self.root, record.task, draft)
+            record = record.model_copy(update={"digest": _digest(draft)})
+            described.write_text(record.dumps() + "\n", encoding="utf-8")
+            replaced = path.is_file() and _digest(path) != record.digest
+        console.say(f"{'Replaced' if replaced else 'Wrote'} {path} ({len(ids):,} test rows).")
+        return record
+
+
+def _names(listed: tuple[str | MemberFiles, ...]) -> list[str]:
+    """Short and distinct: a file's name, with its folder where that is not enough, then a number."""
+    short = [entry if isinstance(entry, str) else entry.name or entry.oof.stem for entry in listed]
+    names, seen = [], Counter[str]()
+    for entry, name in zip(listed, short, strict=True):
+        if short.count(name) > 1 and isinstance(entry, MemberFiles) and not entry.name:
+            name = f"{entry.oof.absolute().parent.name}/{name}"
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+def _other_run(own: RunFolder, name: str) -> RunFolder:
+    if not (run := own.beside(name)).record.is_file():
+        runs = [other.name for other in own.all_runs()]
+        remedy = suggest(name, runs) if runs else "Train it first, with the same paths.data."
+        if name.lower().endswith(".csv"):
+            remedy = "A member made of files is written {oof: FILE, test: FILE}."
+        raise InputError(f'ensemble.members: there is no run "{name}" in {own.path.parent}.', remedy)
+    return run
+
+
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

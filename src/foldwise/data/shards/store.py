@@ -1,0 +1,136 @@
+"""A competition's shards: where they are, whether they are up to date, and packing them if not."""
+
+import shutil
+import time
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from foldwise.artifacts.paths import Paths
+from foldwise.config.images import ShardsConfig
+from foldwise.config.input import InputSpec
+from foldwise.core import console
+from foldwise.core.errors import InputError
+from foldwise.core.files import locked
+from foldwise.core.records import key_of
+from foldwise.data.competition import Competition
+from foldwise.data.readers import ImageFiles
+from foldwise.data.shards.format import Storage
+from foldwise.data.shards.plan import StorageChoice, choose_storage, shards_home, storages
+from foldwise.data.shards.reader import ShardSet
+from foldwise.data.shards.writer import find_index, is_intact, pack, problems_in
+from foldwise.data.storage import Root, close_archives
+
+
+class ShardStore:
+    def __init__(
+        self, competition: Competition, spec: InputSpec, options: ShardsConfig, paths: Paths, *, skip: bool
+    ) -> None:
+        """With `skip`, a missing or unreadable image is listed and left out. Otherwise it is refused."""
+        self.competition, self.spec, self.skip, self.cache = competition, spec, skip, paths.cache
+        self.home, self._why_there = shards_home(options, paths.shards)
+        self._options, self.storages = options, storages(options)
+
+    @cached_property
+    def files(self) -> ImageFiles:
+        return ImageFiles(self.competition.folders, self.spec.options, self.cache)
+
+    def ensure(self) -> ShardSet:
+        """The shards, with whatever is missing, stale or damaged packed first."""
+        with locked(self._folder):
+            packed = self._without_images() or self._pack()
+            self._report_problems(packed)
+        close_archives()
+        return packed
+
+    def is_packed(self) -> bool:
+        files = self.files if self._has_images else None
+        return any(is_intact(self._folder / storage, files) for storage in self.storages)
+
+    def fingerprint(self) -> str | None:
+        """The shards' key, without packing them: the same from a zip, a folder or Kaggle's mount."""
+        if self._has_images:
+            ids = [source.folder.ids for source in self.files.sources if len(source.sizes)]
+            return key_of(ids, self.files.sizes)
+        packed = self._without_images()
+        return packed.key if packed else None
+
+    def choose_storage(self, written: int = 0) -> StorageChoice:
+        return choose_storage(self._options, self.home, self.files, self.spec.stored_size, written)
+
+    @property
+    def _has_images(self) -> bool:
+        return bool((self.files.sizes >= 0).any())
+
+    @cached_property
+    def _folder(self) -> Path:
+        """Its name leaves out the files' content, so that mending one image repacks one shard, in place."""
+        places = [(Root(folder.root).show(folder.path), folder.ids) for folder in self.competition.folders]
+        size = self.spec.stored_size
+        return self.home / f"{size}px-{key_of(places, size, self.spec.options.windows)}"
+
+    def _without_images(self) -> ShardSet | None:
+        """Sound shards outlive the images, which may be deleted to make room."""
+        folders = [] if self._has_images else [self._folder / storage for storage in self.storages]
+        return next((ShardSet(folder) for folder in folders if is_intact(folder, None)), None)
+
+    def _pack(self) -> ShardSet:
+        self._check_missing()
+        finished = [storage for storage in self.storages if find_index(self._folder / storage)]
+        storage, started = finished[0] if finished else self._start_afresh(), time.monotonic()
+        key = self.fingerprint() or ""
+        packed = pack(self.files, self._folder / storage, self.spec.stored_size, storage, key)
+        if not finished:
+            console.say(f"Packed in {console.duration(time.monotonic() - started)}.")
+        return packed
+
+    def _start_afresh(self) -> Storage:
+        begun = [path for storage in self.storages for path in (self._folder / storage).glob("*")]
+        storage, reason = self.choose_storage(sum(path.stat().st_size for path in begun))
+        for other in set(self.storages) - {storage}:
+            shutil.rmtree(self._folder / other, ignore_errors=True)
+        console.say(f"Packing {len(self.files):,} images as {storage} shards: {reason}.")
+        if self._why_there:
+            console.say(f"They go to {self._folder}: {self._why_there}.")
+        return storage
+
+    def _check_missing(self) -> None:
+        """Stop before the long work if the config looks wrong. A few missing files wait for the rest."""
+        files = self.files
+        for source in files.sources[:1] if self.skip else files.sources:
+            # One absent image alone in its folder is a missing file, and not a wrong folder.
+            if (source.sizes < 0).all() and len(source.sizes) > (1 if self._has_images else 0):
+                raise source.nothing_found()
+        missing = np.flatnonzero(files.sizes < 0).tolist()
+        if self.skip or not missing:
+            return
+        if len(missing) > len(files) / 2:
+            places = zip(missing, map(files.locate, missing), strict=True)
+            raise self._refusal({row: source.why_missing(position) for row, (source, position) in places})
+        console.warn(
+            f"{len(missing):,} of {len(files):,} images are missing. Packing the rest, to find every bad one."
+        )
+
+    def _report_problems(self, packed: ShardSet) -> None:
+        if not (problems := problems_in(packed)):
+            (self._folder / "bad_images.csv").unlink(missing_ok=True)
+            return
+        if not self.skip:
+            raise self._refusal(problems)
+        listed = self._listed(problems)
+        if not packed.usable[self.competition.train].any():
+            raise InputError(f"No training image can be used:\n{listed}", "Mend or download them again.")
+        tests = int((~packed.usable[self.competition.test]).sum())
+        fate = f" The test rows among them ({tests:,}) still get a prediction, which is a guess."
+        share = f"{len(problems):,} of {len(self.files):,} images"
+        console.warn(f"Skipping {share} (task.on_missing=skip).{fate * bool(tests)}\n{listed}")
+
+    def _refusal(self, problems: dict[int, str]) -> InputError:
+        return InputError(
+            f"{len(problems):,} of {len(self.files):,} images cannot be used:\n{self._listed(problems)}",
+            "Mend them or run `make download` again, or set task.on_missing=skip to go on without them.",
+        )
+
+    def _listed(self, problems: dict[int, str]) -> str:
+        return self.files.list_problems(problems, self._folder / "bad_images.csv")

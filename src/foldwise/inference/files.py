@@ -1,0 +1,63 @@
+"""Images straight from their files, for models that have no shards to read."""
+
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldwise.config.feed import AugmentConfig, LoaderConfig
+from foldwise.config.images import ImageOptions
+from foldwise.config.input import InputSpec
+from foldwise.core.host import usable_cpus
+from foldwise.data.augment import Pipeline
+from foldwise.data.loader import Loader
+from foldwise.data.readers import ImageFiles, ImageFolder, UnreadableImage, shrink
+
+
+@dataclass(frozen=True)
+class _Images:
+    usable: np.ndarray
+    image: Callable[[int], np.ndarray]
+
+
+class DecodedFiles(ExitStack):
+    """Decodes in threads, each image once, at the largest size that any of the models was trained from."""
+
+    def __init__(self, folders: Sequence[ImageFolder], specs: Collection[InputSpec]) -> None:
+        super().__init__()
+        self._specs = set(specs)
+        self._files = {options: ImageFiles(folders, options) for options in {spec.options for spec in specs}}
+        self._threads = ThreadPoolExecutor(min(usable_cpus(), 16))
+        self.callback(self._threads.shutdown, cancel_futures=True)
+        self._jobs: dict[int, Future[dict[InputSpec, np.ndarray]]] = {}
+        self.unreadable: dict[int, str] = {}
+        """Why, by row."""
+
+    def loader(self, spec: InputSpec, batch_size: int) -> Loader:
+        """It reads the rows that have been started, as shards of `spec` would hold them."""
+        usable = self._files[spec.options].sizes >= 0
+        images = _Images(usable, lambda row: self._jobs[row].result()[spec])
+        pipeline, options = Pipeline(AugmentConfig(transforms=()), spec), LoaderConfig(workers=0)
+        return self.enter_context(Loader(images, pipeline, batch_size, options, effects_on_device=False))
+
+    def start(self, rows: range) -> None:
+        self._jobs |= {row: self._threads.submit(self._stored, row) for row in rows}
+
+    def wait(self, rows: range) -> None:
+        """Return when `rows` are decoded. Those before them are forgotten."""
+        self._jobs = {row: job for row, job in self._jobs.items() if row >= rows.start}
+        wait([self._jobs[row] for row in rows])
+
+    def _stored(self, row: int) -> dict[InputSpec, np.ndarray]:
+        decoded = {options: self._decode(row, options) for options in self._files}
+        return {spec: shrink(decoded[spec.options], spec.stored_size) for spec in self._specs}
+
+    def _decode(self, row: int, options: ImageOptions) -> np.ndarray:
+        largest = max((spec for spec in self._specs if spec.options == options), key=lambda s: s.stored_size)
+        try:
+            return self._files[options].read(row, largest.stored_size)
+        except Exception as error:  # No one file may cost the whole submission, whatever is wrong with it.
+            self.unreadable[row] = error.problem if isinstance(error, UnreadableImage) else repr(error)
+            return np.full(largest.shape, (largest.peak + 1) // 2, largest.dtype)

@@ -1,0 +1,55 @@
+"""In a worker: one fit's predictions for the rows that it held out, and for the test rows."""
+
+import numpy as np
+
+from foldwise.artifacts.predictions import Predictions
+from foldwise.artifacts.runs import Fit
+from foldwise.core.errors import FoldwiseError, OutOfTime
+from foldwise.data.order import steps_per_epoch
+from foldwise.inference.eval_step import EvalStep
+from foldwise.inference.predict import predict
+from foldwise.inference.tta import Views
+from foldwise.runtime.context import WorkerContext
+from foldwise.runtime.heartbeat import Stopped
+from foldwise.runtime.job import Job
+
+
+def predict_fit(context: WorkerContext, job: Job, fit: Fit, views: Views, key: str) -> None:
+    """Write a finished fit's predictions, under the `key` of its run and its views."""
+    folder, competition = job.run.fit(fit), job.competition
+    context.heartbeat.beat("loading a checkpoint", slow=True)
+    model = EvalStep.load(folder.checkpoint, context.device)
+    try:
+        if fit.fold is not None:
+            held_out(context, job, fit, model, views).save(folder.tta(key, "oof"), competition.task)
+        values = _predict_rows(context, job, fit, model, competition.test, views)
+    except Stopped as stop:
+        raise OutOfTime(f"Stopped {stop}, while predicting with {fit}. The training is saved.") from None
+    Predictions(competition.ids[competition.test], values).save(folder.tta(key, "test"), competition.task)
+
+
+def held_out(context: WorkerContext, job: Job, fit: Fit, model: EvalStep, views: Views) -> Predictions:
+    rows = job.folds.split(fit.fold).valid
+    values = _predict_rows(context, job, fit, model, rows, views)
+    return Predictions(job.competition.ids[rows], values, np.full(len(rows), fit.fold))
+
+
+def _predict_rows(
+    context: WorkerContext, job: Job, fit: Fit, model: EvalStep, rows: np.ndarray, views: Views
+) -> np.ndarray:
+    """A row whose image was skipped gets the mean training label."""
+    competition, usable = job.competition, job.shards.usable[rows]
+    total, title = steps_per_epoch(int(usable.sum()), job.recipe.train.batch_size), f"{fit}, predicting"
+
+    def beat(step: int) -> None:
+        context.heartbeat.check(job.deadline, context.device.peers)
+        context.heartbeat.beat("predicting", slow=step < 2, done=step, total=total, title=title)
+
+    values = np.tile(competition.labels[job.folds.split(fit.fold).train].mean(0), (len(rows), 1))
+    values[usable] = predict([model], context.loader(job), rows[usable], views, competition.columns, beat)
+    if not np.isfinite(values).all():
+        raise FoldwiseError(
+            f"{fit}: the model predicts NaN. The last good checkpoint is kept.",
+            "Under a new name, lower train.lr, set train.clip_norm=1, or use device.precision=fp32.",
+        )
+    return values

@@ -1,0 +1,99 @@
+"""Pack the blend for a code competition's offline rerun. Nothing is sent."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foldwise.artifacts.blends import BlendMember, BlendRecord
+from foldwise.artifacts.paths import Paths
+from foldwise.artifacts.predictions import Predictions
+from foldwise.artifacts.runs import PredictionRecord, RunRecord
+from foldwise.config.section import Spec
+from foldwise.config.task import TaskConfig
+from foldwise.core import console
+from foldwise.core.errors import InputError, some
+from foldwise.core.plugins import is_plugin
+from foldwise.kaggle.archive import is_inside
+from foldwise.kaggle.offline.records import BundledRun, BundleRecord
+from foldwise.kaggle.package import Package, write_package
+from foldwise.kaggle.upload_files import UploadFiles
+from foldwise.targets import metric_for
+
+_TEST_PATHS = ("test", "sample_submission", "test_images")
+_TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap"}
+
+
+def build_bundle(name: str, settings: dict[str, Any], paths: Paths) -> Package:
+    """Pack the stored blend called `name`. `settings` come from `rerun_settings`."""
+    blend, uploads = BlendRecord.load(paths.blend(name).record), UploadFiles()
+    members = [_member(name, member, paths, uploads) for member in _strongest_first(blend)]
+    record = BundleRecord(
+        task=blend.task.model_copy(update={"metric": Spec(**uploads.carry(blend.task.metric.model_dump()))}),
+        method=blend.method,
+        thresholds=blend.thresholds,
+        members=[member for member, _ in members],
+        prior=np.mean([prior for _, prior in members], axis=0).tolist(),
+    )
+    files = uploads.files | {"bundle.json": record.dumps().encode()}
+    package = write_package(paths.bundle(name), "bundle", settings, files)
+    models = sum(len(member.checkpoints) for member in record.members)
+    names = some(member.name for member in record.members)
+    console.say(
+        f"{package.pack.parent} holds {models} checkpoints of {names} ({console.size(package.size)})."
+    )
+    return package
+
+
+def rerun_settings(name: str, tables: TaskConfig, metadata: Sequence[str], hours: float) -> dict[str, Any]:
+    """The part of the config that finds and reads the hidden test set."""
+    task = tables.model_dump(mode="json", include=_TEST_KEYS, exclude_unset=True)
+    for key in _TEST_PATHS:
+        if task.get(key) and ("://" in task[key] or not is_inside(task[key])):
+            raise InputError(
+                f"task.{key}: {task[key]} is outside the competition, so the rerun would not find it.",
+                "Give a path from the competition's root.",
+            )
+    return {
+        "name": name,
+        "task": task | {"competition": tables.competition},
+        "model": {"metadata": metadata},
+        "kaggle": {"rerun_hours": hours},
+    }
+
+
+def _strongest_first(blend: BlendRecord) -> list[BlendMember]:
+    sign = 1 if metric_for(blend.task).higher_is_better else -1
+    used = [member for member in blend.members if member.weight > 0]
+    return sorted(used, key=lambda member: (-member.weight, -sign * (member.score or 0.0)))
+
+
+def _member(
+    blend: str, member: BlendMember, paths: Paths, uploads: UploadFiles
+) -> tuple[BundledRun, np.ndarray]:
+    """The member, with its checkpoints added to `uploads`, and its mean out-of-fold prediction."""
+    if member.run is None:
+        raise InputError(
+            f'ensemble.members: "{member.name}" is made of CSV files, so it cannot predict new images.',
+            "Blend only runs for a code competition, then run `make ensemble` again.",
+        )
+    folder = paths.run(member.run)
+    predicted = PredictionRecord.find(folder.predictions)
+    checkpoints = [folder.fit(fit).checkpoint for fit in predicted.fits] if predicted else []
+    if not predicted or predicted.identity != member.key or not all(map(Path.is_file, checkpoints)):
+        raise InputError(
+            f"{folder.path} has changed or gone since {paths.blend(blend).record} was made.",
+            "Run `make ensemble`, so that the bundle holds the models that were scored.",
+        )
+    run = RunRecord.load(folder.record)
+    model = run.config.get("model", {})
+    uploads.carry(model.get("args"))
+    if is_plugin(model.get("name", "")):  # A checkpoint names any other model as timm itself does.
+        uploads.carry(model["name"])
+    names = [f"checkpoints/{member.run}/{path.parent.name}.safetensors" for path in checkpoints]
+    uploads.files |= dict(zip(names, checkpoints, strict=True))
+    packed = BundledRun(
+        name=member.name, weight=member.weight, checkpoints=tuple(names), predict=predicted.predict
+    )
+    return packed, Predictions.load(folder.oof, run.task).values.mean(axis=0, dtype=np.float64)
