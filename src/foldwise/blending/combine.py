@@ -20,6 +20,7 @@ class Combiner(ABC):
 
     name: ClassVar[str]
     """What ensemble.method calls it."""
+    uses_ranks: ClassVar[bool] = False
     task: Task
     weights: np.ndarray
 
@@ -45,7 +46,7 @@ class Combiner(ABC):
 
     @property
     def gives_ranks(self) -> bool:
-        return False
+        return self.uses_ranks and is_order_only(self.task) and len(self.weights) > 1
 
 
 @cache

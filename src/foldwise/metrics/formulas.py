@@ -20,7 +20,7 @@ Counts = np.ndarray | None
 Tally = Callable[[Counts], float]
 
 Formula = Callable[..., Tally]
-Thresholds = Sequence[float] | np.ndarray
+Thresholds = Sequence[float] | np.ndarray | None
 
 _CLIP = 1e-15  # Kaggle's bound on a probability in log loss.
 
@@ -39,7 +39,7 @@ class Outputs(ABC):
         self.task = task
 
     @abstractmethod
-    def decide(self, values: np.ndarray, thresholds: Thresholds | None = None) -> np.ndarray:
+    def decide(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         """The labels that `values` stand for, in their shape."""
 
     def as_classes(self, values: np.ndarray) -> np.ndarray:

@@ -53,13 +53,13 @@ class Metric:
     def task(self) -> Task:
         return self.outputs.task
 
-    def __call__(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None = None) -> float:
+    def __call__(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds = None) -> float:
         """The score over all rows; NaN where it is undefined, as AUC is for one class."""
         if not len(labels) or not np.isfinite(values).all():
             return np.nan
         return self.formula(labels, self.answers(values, thresholds))(None)
 
-    def answers(self, values: np.ndarray, thresholds: Thresholds | None = None) -> np.ndarray:
+    def answers(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         """What would be submitted for `values`, which is what `formula` takes."""
         return self.outputs.decide(values, thresholds) if self.needs_decisions else values
 

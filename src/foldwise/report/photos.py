@@ -31,9 +31,7 @@ class Photo:
     predicted: str = ""
 
 
-def wrong_rows(
-    target: Target, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None
-) -> np.ndarray:
+def wrong_rows(target: Target, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
     """The rows that were got wrong, surest first."""
     error = target.errors(labels, values, thresholds).max(axis=1)
     return np.argsort(-error, kind="stable")[: np.count_nonzero(error)]

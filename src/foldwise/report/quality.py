@@ -38,7 +38,7 @@ class Grid(NamedTuple):
 
 
 def diagnostics(
-    target: Target, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None
+    target: Target, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds
 ) -> list[Chart | Grid]:
     outputs, chosen = target.task.outputs, target.decide(values, thresholds)
     draw: dict[str, Callable[[], Sequence[Chart | Grid]]] = {

@@ -50,7 +50,7 @@ class Target(Outputs):
         """Its link picks the loss. `labels` are the training rows'."""
 
     @abstractmethod
-    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None) -> np.ndarray:
+    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         """How wrong each output of each row is; 0 where it is right."""
 
     @abstractmethod
@@ -120,9 +120,7 @@ class Target(Outputs):
     def can_answer(self, sample: SampleSubmission) -> bool:
         return sample.by_output
 
-    def answers(
-        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
-    ) -> np.ndarray:
+    def answers(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         """The cells of the sample's answer columns, from the predictions for each of its rows."""
         values = self._as_submitted(sample, values, thresholds)
         if sample.is_long:
@@ -141,7 +139,7 @@ class Target(Outputs):
         return self.metric.needs_decisions and not sample.shows_fractions
 
     def _as_submitted(
-        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
+        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds
     ) -> np.ndarray:
         if self._wants_labels(sample):
             return self.decide(values, thresholds).astype(np.int64)

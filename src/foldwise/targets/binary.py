@@ -59,22 +59,11 @@ class Binary(Classification):
     def can_answer(self, sample: SampleSubmission) -> bool:
         return sample.by_output or match(sample.answers, self.class_names) is not None
 
-    def answers(
-        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
-    ) -> np.ndarray:
-        values = self._as_submitted(sample, values, thresholds)
-        if self._wants_names(sample):
-            return self._named(values)
-        return (
-            values
-            if sample.by_output
-            else self.as_classes(values)[:, match(sample.answers, self.class_names)]
-        )
-
-    def check_answers(self, sample: SampleSubmission, table: Table, column: str) -> None:
-        if self._wants_names(sample):
-            return self._check_names(table, column)
-        return super().check_answers(sample, table, column)
+    def answers(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        if sample.by_output:
+            return super().answers(sample, values, thresholds)
+        both = self.as_classes(self._as_submitted(sample, values, thresholds))
+        return both[:, match(sample.answers, self.class_names)]
 
     def _wants_labels(self, sample: SampleSubmission) -> bool:
         shows_names = sample.shown <= set(self.task.classes) and not are_numbers(sample.shown)

@@ -1,6 +1,5 @@
 """What the kinds with classes share."""
 
-from collections.abc import Iterable
 from typing import ClassVar
 
 import numpy as np
@@ -44,7 +43,7 @@ class Classification(Target):
     def confidence(self, values: np.ndarray) -> np.ndarray:
         return np.maximum(values, 1 - values).min(1)
 
-    def decide(self, values: np.ndarray, thresholds: Thresholds | None = None) -> np.ndarray:
+    def decide(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         """A threshold an output (default 0.5). Where labels are written as names, one more may follow:
         a row left with no name gets its likeliest if it reaches that (default 0, always).
         """
@@ -71,7 +70,7 @@ class Classification(Target):
                 best = self._best(labels, values, best, *varied(best, k, own))
         return best
 
-    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None) -> np.ndarray:
+    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         return np.abs(values - labels) * (self.decide(values, thresholds) != np.rint(labels))
 
     def spelled(self, cells: pd.Series) -> np.ndarray | None:
@@ -84,19 +83,35 @@ class Classification(Target):
     def can_answer(self, sample: SampleSubmission) -> bool:
         return sample.by_output or len(sample.answers) == 1
 
-    def _named(self, rows: Iterable[np.ndarray]) -> np.ndarray:
-        """A column of cells that each name some classes."""
-        names = np.array(self.class_names, object)
+    def answers(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        if not self._wants_names(sample):
+            return super().answers(sample, values, thresholds)
+        names, rows = np.array(self.class_names, object), self._chosen(sample, values, thresholds)
         return np.array([" ".join(names[row]) for row in rows], object)[:, None]
 
-    def _check_names(self, table: Table, column: str, several: bool = False) -> None:
-        classes = set(self.class_names)
+    def check_answers(self, sample: SampleSubmission, table: Table, column: str) -> None:
+        if not self._wants_names(sample):
+            return super().check_answers(sample, table, column)
+        classes, several = set(self.class_names), self._guesses(sample) > 1 or not self.exclusive
         valid = each_distinct(
             lambda text: classes.issuperset(names_in(text) if several else [plain(text)]), table[column], bool
         )
         if self.exclusive:  # Otherwise "none of them" is an answer.
             valid &= table[column] != ""
-        table.refuse(column, ~valid, f"is not among the classes, {some(sorted(classes), 12)}", AGAIN)
+        return table.refuse(column, ~valid, f"is not among the classes, {some(sorted(classes), 12)}", AGAIN)
+
+    def _wants_names(self, sample: SampleSubmission) -> bool:
+        return not sample.by_output
+
+    def _chosen(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        """For each row, an index of the classes that it names."""
+        return self.as_classes(self.decide(values, thresholds)) > 0
+
+    def _guesses(self, sample: SampleSubmission) -> int:
+        """How many classes a row lists, best first: more than one where the sample's rows do."""
+        classes = set(self.class_names)
+        lists = [text.split() for text in sample.shown if text not in classes]
+        return max([1, *(len(names) for names in lists if classes.issuperset(names))])
 
 
 def likeliest(values: np.ndarray) -> np.ndarray:

@@ -42,10 +42,10 @@ class Multiclass(Classification):
     def confidence(self, values: np.ndarray) -> np.ndarray:
         return values.max(1)
 
-    def decide(self, values: np.ndarray, thresholds: Thresholds | None = None) -> np.ndarray:
+    def decide(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         return likeliest(values).astype(np.float32)
 
-    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None) -> np.ndarray:
+    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         return super().errors(labels, values, thresholds) * (labels < 0.5)
 
     def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
@@ -55,28 +55,17 @@ class Multiclass(Classification):
     def answer_columns(self) -> Sequence[str]:
         return self.task.targets if self.metric.needs_decisions else self.task.outputs
 
-    def answers(
-        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
-    ) -> np.ndarray:
-        if self._wants_names(sample):
-            return self._named(np.argsort(-values, axis=1, kind="stable")[:, : self._guesses(sample)])
-        return super().answers(sample, values, thresholds) if sample.by_output else values[:, 1:]
+    def answers(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        is_second_class = not (sample.by_output or self._wants_names(sample))
+        return values[:, 1:] if is_second_class else super().answers(sample, values, thresholds)
 
-    def check_answers(self, sample: SampleSubmission, table: Table, column: str) -> None:
-        if self._wants_names(sample):
-            return self._check_names(table, column, several=self._guesses(sample) > 1)
-        return super().check_answers(sample, table, column)
+    def _chosen(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        return np.argsort(-values, axis=1, kind="stable")[:, : self._guesses(sample)]
 
     def _wants_names(self, sample: SampleSubmission) -> bool:
         """With two classes, an only column may instead be for the second's probability."""
         may_be_probability = len(self.task.outputs) == 2 and are_numbers(sample.shown)
         return not sample.by_output and (not may_be_probability or self._wants_labels(sample))
-
-    def _guesses(self, sample: SampleSubmission) -> int:
-        """How many classes a row lists, best first: more than one where the sample's rows do."""
-        classes = set(self.task.outputs)
-        lists = [text.split() for text in sample.shown if text not in classes]
-        return max([1, *(len(names) for names in lists if classes.issuperset(names))])
 
 
 def _classes(train: Table, column: str, answers: Table) -> tuple[str, ...]:

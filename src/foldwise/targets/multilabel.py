@@ -5,10 +5,8 @@ import pandas as pd
 
 from foldwise.core.errors import some
 from foldwise.core.table import Table
-from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.classification import Classification
 from foldwise.targets.labels import LabelColumns, found_names, names_in
-from foldwise.targets.sample import SampleSubmission
 
 
 class Multilabel(Classification):
@@ -40,15 +38,3 @@ class Multilabel(Classification):
     def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
         names, worst = np.array(self.task.outputs), np.abs(values - labels).argmax()
         return some(names[labels >= 0.5], 4) or "none", f"{names[worst]} at {values[worst]:.0%}"
-
-    def answers(
-        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds | None
-    ) -> np.ndarray:
-        if sample.by_output:
-            return super().answers(sample, values, thresholds)
-        return self._named(self.decide(values, thresholds) > 0)
-
-    def check_answers(self, sample: SampleSubmission, table: Table, column: str) -> None:
-        if sample.by_output:
-            return super().check_answers(sample, table, column)
-        return self._check_names(table, column, several=True)

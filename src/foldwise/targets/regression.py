@@ -41,7 +41,7 @@ class Regression(Target):
         scale = np.where(spread > 0, spread, 1.0).tolist()
         return OutputTransform(link="linear", names=list(self.task.outputs), offset=offset, scale=scale)
 
-    def decide(self, values: np.ndarray, thresholds: Thresholds | None = None) -> np.ndarray:
+    def decide(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         """Thresholds are the lowest grade, then the cut above each (default: the nearest whole number)."""
         if thresholds is None:
             return np.rint(values)
@@ -69,7 +69,7 @@ class Regression(Target):
     def describe_thresholds(self, thresholds: Sequence[float]) -> str:
         return f"Cuts between grades: {', '.join(f'{cut:.3f}' for cut in thresholds[1:])}."
 
-    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds | None) -> np.ndarray:
+    def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         return np.abs(values - labels) / np.maximum(labels.std(axis=0), 1e-9)
 
     def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:

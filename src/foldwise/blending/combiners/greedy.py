@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from foldwise.blending.combine import Combiner, is_order_only, ranks, weighted_mean
+from foldwise.blending.combine import Combiner, ranks, weighted_mean
 from foldwise.targets import metric_for
 
 _ROUNDS = 30
@@ -14,10 +14,7 @@ _ROUNDS = 30
 
 class Greedy(Combiner):
     name = "greedy"
-
-    @property
-    def gives_ranks(self) -> bool:
-        return is_order_only(self.task) and len(self.weights) > 1
+    uses_ranks = True
 
     def blend(self, weights: np.ndarray, members: Sequence[np.ndarray]) -> np.ndarray:
         return weighted_mean(weights, self.features(members))

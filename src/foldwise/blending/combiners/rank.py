@@ -4,16 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foldwise.blending.combine import Combiner, is_order_only, ranks, weighted_mean
+from foldwise.blending.combine import Combiner, ranks, weighted_mean
 from foldwise.targets import target_for
 
 
 class Rank(Combiner):
     name = "rank"
-
-    @property
-    def gives_ranks(self) -> bool:
-        return is_order_only(self.task) and len(self.weights) > 1
+    uses_ranks = True
 
     def blend(self, weights: np.ndarray, members: Sequence[np.ndarray]) -> np.ndarray:
         mean = weighted_mean(weights, [ranks(member) for member in members] if len(members) > 1 else members)
