@@ -20,7 +20,7 @@ from foldwise.kaggle.client import Kaggle, Refused
 from foldwise.kaggle.credentials import require_credentials
 from foldwise.kaggle.download import competition_slug
 from foldwise.kaggle.kernels import Pushed
-from foldwise.kaggle.package import spare_package, tree, write_package
+from foldwise.kaggle.package import spare_library, tree, write_package
 from foldwise.kaggle.remote_config import RemoteConfig, pack_config
 from foldwise.session import Session
 
@@ -88,7 +88,7 @@ def _notebook(
     config: Config, run: RunFolder, remote: RemoteConfig, fold: int | None, state: Path
 ) -> kernels.Notebook:
     # What is here of this run goes along, so that the notebook goes on where the last one stopped.
-    files = remote.files | tree(run.path, f"runs/{config.name}") | spare_package("pydicom")
+    files = remote.files | tree(run.path, f"runs/{config.name}") | spare_library("pydicom")
     package = write_package(state / "dataset", "train", remote.settings, files)
     return kernels.Notebook(
         slug=kernels.notebook_slug(config.name, config.task.competition, "train"),

@@ -1,4 +1,4 @@
-"""What the engine may ask of a device. A new backend is one subclass."""
+"""What training and inference may ask of a device. A new backend is one subclass."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Running a notebook on Kaggle: pushing it with its parcel, following it, and fetching what it wrote."""
+"""Running a notebook on Kaggle: pushing it with its package, following it, and fetching what it wrote."""
 
 import json
 import re
@@ -24,7 +24,7 @@ from foldwise.kaggle.transfer import fetch, open_url
 
 _MACHINES = {"tpu": "TpuV5E8", "gpu": "NvidiaTeslaT4", "cpu": None}
 _ENDED = ("COMPLETE", "ERROR", "CANCEL_ACKNOWLEDGED")
-_GONE, _PATIENCE = "NOT_FOUND", 6
+_GONE, _GONE_POLLS = "NOT_FOUND", 6
 _A_DAY = 24 * 60
 _LOG_LINES = 15
 
@@ -66,7 +66,7 @@ def notebook_slug(name: str, competition: str | None, purpose: str) -> str:
 
 
 def push(kaggle: Kaggle, notebook: Notebook, key: str, state: Path) -> Pushed:
-    """Upload the parcel, unless Kaggle has it, and start the notebook. `state` remembers the upload."""
+    """Upload the package, unless Kaggle has it, and start the notebook. `state` remembers the upload."""
     slug, record = f"{notebook.slug}-files", state / "dataset.json"
     published = _Published(dataset=f"{kaggle.username}/{slug}", package=notebook.package.key)
     if _Published.find(record) != published:
@@ -98,7 +98,7 @@ def follow(kaggle: Kaggle, pushed: Pushed, minutes: float | None) -> str | None:
         if status == "COMPLETE":
             return None
         # A version that has only just been pushed may be unknown for a moment.
-        if status in _ENDED or seen[-_PATIENCE:] == [_GONE] * _PATIENCE:
+        if status in _ENDED or seen[-_GONE_POLLS:] == [_GONE] * _GONE_POLLS:
             ended = (
                 "was cancelled" if status.startswith("CANCEL") else f"failed: {cause or 'no reason given'}"
             )

@@ -84,7 +84,7 @@ def tree(source: Path, name: str) -> Files:
     }
 
 
-def spare_package(name: str) -> Files:
+def spare_library(name: str) -> Files:
     """An installed pure-Python package, for an image that lacks it."""
     return {
         f"spare/{name}/{file.as_posix()}": Path(str(file.locate()))
