@@ -18,9 +18,8 @@ from PIL import Image
 
 from benchmarks.harness import Bench, Result, Skip, cpu_seconds, race, ratio
 from foldwise.config.images import ImageOptions
-from foldwise.data.duplicates import duplicate_pairs
+from foldwise.data.duplicates import HASH, duplicate_pairs
 from foldwise.data.readers import ImageFiles, ImageFolder
-from foldwise.data.readers.hashes import HASH
 from foldwise.data.shards.writer import pack
 
 _PACK = """

@@ -11,7 +11,7 @@ from foldwise.data.augment import Pipeline
 from foldwise.data.loader import Loader
 from foldwise.data.readers import ImageFiles, ImageFolder
 from foldwise.data.shards import ShardSet
-from foldwise.data.shards.format import Storage
+from foldwise.data.shards.shard_set import Storage
 from foldwise.data.shards.writer import pack
 
 SIZE = 512

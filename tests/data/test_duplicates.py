@@ -7,8 +7,7 @@ from pictures import decode, encoded, image_files, picture, write_files
 
 from foldwise.config.images import ImageOptions
 from foldwise.data import duplicates
-from foldwise.data.duplicates import duplicate_pairs
-from foldwise.data.readers.hashes import HASH, hash_files, hash_image
+from foldwise.data.duplicates import HASH, duplicate_pairs, hash_files, hash_image
 
 COPIES = [
     lambda image: encoded(image, "JPEG", quality=30),

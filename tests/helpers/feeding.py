@@ -1,15 +1,20 @@
-"""Stand-ins for a ShardSet, and configs for the feed's tests. Workers import this module to unpickle them."""
+"""Stand-ins for a ShardSet, and Loaders over them. Workers import this module to unpickle them."""
 
 import os
 import signal
 import sys
 import time
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from foldwise.config import load_config
+from foldwise.config.feed import AugmentConfig, LoaderConfig
+from foldwise.config.images import ImageOptions
+from foldwise.config.input import InputSpec
 from foldwise.data.augment import Pipeline
+from foldwise.data.augment.frame import Frame
+from foldwise.data.loader import Loader
 
 CASSAVA = [
     {"name": "RandomResizedCrop", "args": {"scale": [0.08, 1.0]}},
@@ -23,9 +28,19 @@ CASSAVA = [
 ]
 
 
-def pipeline_of(transforms=CASSAVA, size=24):
-    recipe = load_config({"augment": {"transforms": transforms}, "train": {"image_size": size}}).recipe
-    return Pipeline(recipe.augment, recipe.input)
+def pipeline_of(transforms=CASSAVA, size=24, **spec):
+    """`spec` changes fields of the InputSpec, which is square and RGB."""
+    square = InputSpec(size, size, size, ImageOptions())
+    return Pipeline(AugmentConfig(transforms=transforms), replace(square, **spec))
+
+
+def loader_of(images, pipeline, batch=8, workers=0, effects_on_device=False, **options):
+    settings = LoaderConfig(workers=workers)
+    return Loader(images, pipeline, batch, settings, effects_on_device=effects_on_device, **options)
+
+
+def render_crop(image, crop, size):
+    return Frame.of(image).fitted(crop, size, size).render()
 
 
 def picture(seed=0, width=80, height=60):
@@ -64,3 +79,13 @@ class Pictures:
 
     def lists_heavy_imports(self):
         raise RuntimeError(f"heavy: {sorted({'torch', 'pandas', 'sklearn'} & sys.modules.keys())}")
+
+
+class DeepPictures(Pictures):
+    """The same pictures in 16 bits, with their colours repeated to fill `channels`."""
+
+    def __init__(self, channels):
+        self.channels = channels
+
+    def image(self, row):
+        return picture(row, 40, 30)[..., np.arange(self.channels) % 3].astype(np.uint16, order="C") * 257

@@ -98,7 +98,7 @@ def enlarge(kaggle, count):
 
 
 def test_each_image_is_decoded_once_for_all_members_and_views(infer, kaggle, monkeypatch):
-    from foldwise.data.readers import Reader
+    from foldwise.data.readers.reader import Reader
 
     read, seen = Reader.read, []
     monkeypatch.setattr(Reader, "read", lambda *arguments: seen.append(arguments) or read(*arguments))

@@ -7,6 +7,7 @@ import pytest
 import timm
 import tiny
 import torch
+from feeding import render_crop
 from safetensors.torch import save_file
 from sklearn.metrics import accuracy_score, log_loss
 from timm.models._hub import save_for_hf
@@ -15,7 +16,6 @@ from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here
 from foldwise.artifacts.runs import Fit
 from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime
-from foldwise.data.augment import render_crop
 from foldwise.data.batch import Crop
 from foldwise.device import open_device
 from foldwise.inference.eval_step import EvalStep

@@ -1,4 +1,4 @@
-"""What the feed reads, and what it hands to the engine."""
+"""What the Loader reads, and what it hands to training and prediction."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -7,13 +7,13 @@ import numpy as np
 
 
 class Images(Protocol):
-    """What the feed needs of a ShardSet. It is pickled once for each worker."""
+    """What the Loader needs of a ShardSet. It is pickled once for each worker."""
 
     @property
     def usable(self) -> np.ndarray: ...
 
     def image(self, row: int) -> np.ndarray:
-        """uint8, (height, width, 3): RGB."""
+        """(height, width, channels), with the InputSpec's channels and type."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Batch:
     """One global batch, always of the same shape. Core k's share is the k-th equal slice of each array."""
 
     images: np.ndarray
-    """uint8, (batch, size, size, 3): RGB."""
+    """(batch, height, width, channels), as the InputSpec says."""
     rows: np.ndarray
     """int64, (batch,): each image's row in the Competition. Padding repeats a real row."""
     mask: np.ndarray
@@ -31,10 +31,10 @@ class Batch:
 
 
 class Crop(NamedTuple):
-    """A square part of an image, to predict from. The default is the largest centred square."""
+    """A part of an image, in the input's proportions, to predict from. By default the largest, centred."""
 
     scale: float = 1.0
-    """Its side, as a share of the image's shorter side."""
+    """Its sides, as a share of the largest one's."""
     x: float = 0.5
     """Its place in the room that is left: 0 touches the left edge and 1 the right."""
     y: float = 0.5

@@ -8,15 +8,15 @@ import cv2
 import numpy as np
 import pytest
 import torch
-from feeding import CASSAVA, picture, pipeline_of
+from feeding import CASSAVA, picture, pipeline_of, render_crop
 from scipy.stats import ks_2samp
 
-from foldwise.data.augment import render_crop
-from foldwise.data.augment.effects import EFFECTS, CoarseDropout
+from foldwise.data.augment.effects import CoarseDropout
 from foldwise.data.augment.frame import Frame
-from foldwise.data.augment.geometry import GEOMETRY, RandomResizedCrop, ShiftScaleRotate
+from foldwise.data.augment.geometry import RandomResizedCrop, ShiftScaleRotate
 from foldwise.data.augment.host import HostStep
 from foldwise.data.augment.on_device import to_input
+from foldwise.data.augment.pipeline import FAST_STEPS
 from foldwise.data.batch import Crop
 
 pytestmark = pytest.mark.filterwarnings("ignore:ShiftScaleRotate is a special case")
@@ -145,7 +145,7 @@ def test_the_input_is_normalised():
         np.testing.assert_allclose(result[1], expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("step", [*GEOMETRY, *EFFECTS])
+@pytest.mark.parametrize("step", FAST_STEPS.values())
 def test_the_defaults_are_albumentations_own(step):
     size = {"size": (8, 8)} if step is RandomResizedCrop else {}
     reference = getattr(A, step.__name__)(**size).to_dict()["transform"]
@@ -230,3 +230,9 @@ def test_windows_take_their_corner():
     image = picture(0, 80, 60)
     assert np.array_equal(render_crop(image, Crop(0.5, 0, 1), 30), image[30:, :30])
     assert np.array_equal(render_crop(image, Crop(0.5, 1, 0), 30), image[:30, 50:])
+
+
+def test_the_device_scales_any_channels_by_their_type():
+    images = torch.tensor([0, 65535], dtype=torch.uint16).expand(1, 4, 6, 2)
+    result = to_input(images, None, torch.tensor([0.5, 0.5]), torch.tensor([0.5, 0.25]))
+    assert result.shape == (1, 2, 4, 6) and result[0, :, 0, 0].tolist() == [-1, 2]

@@ -5,12 +5,10 @@ import random
 import albumentations as A
 import numpy as np
 import pytest
-from feeding import Pictures, picture, pipeline_of
+from feeding import Pictures, loader_of, picture, pipeline_of
 
-from foldwise.config.feed import LoaderConfig
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.data.augment import host_costs, samples
-from foldwise.data.loader import Loader
 
 PLUGINS = """
 import random
@@ -95,13 +93,11 @@ def test_workers_give_what_this_process_does_and_leave_torch_alone():
     transforms = [sure("GaussNoise"), {"name": "mine.py:noise", "args": {"amount": 9}}]
     shards, epochs = Pictures("lists_heavy_imports"), []
     for workers in (0, 1):
-        with Loader(
-            shards, pipeline_of(transforms), 8, LoaderConfig(workers=workers), effects_on_device=False
-        ) as feed:
-            epochs.append([batch.images.copy() for batch in feed.train(np.arange(12), (0,))])
+        with loader_of(shards, pipeline_of(transforms), workers=workers) as loader:
+            epochs.append([batch.images.copy() for batch in loader.train(np.arange(12), (0,))])
             if workers:
                 with pytest.raises(FoldwiseError, match=r"heavy: \[\]"):
-                    list(feed.evaluate(np.array([13])))
+                    list(loader.evaluate(np.array([13])))
     assert np.array_equal(*epochs)
 
 

@@ -37,7 +37,7 @@ class Effect(FastStep):
         """Apply what `draw` gave, in place."""
 
     def apply(self, frame: Frame, random: Random) -> Frame:
-        pixels = frame.render(np.empty((frame.height, frame.width, 3), np.uint8))
+        pixels = frame.render_copy()
         self.paint(pixels, self.draw(frame.width, frame.height, random))
         return Frame.of(pixels)
 
@@ -115,6 +115,3 @@ class CoarseDropout(Effect):
 
 def _bytes(levels: np.ndarray) -> np.ndarray:
     return levels.clip(0, 255).astype(np.uint8)
-
-
-EFFECTS: tuple[type[FastStep], ...] = (HueSaturationValue, RandomBrightnessContrast, CoarseDropout)

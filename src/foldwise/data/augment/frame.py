@@ -44,11 +44,12 @@ class Frame(NamedTuple):
             return self
         return self._then(affine(width / self.width, 0, 0, 0, height / self.height, 0), width, height)
 
-    def windowed(self, window: Crop, size: int) -> "Frame":
-        shorter = min(self.width, self.height)
-        side = min(max(round(shorter * window.scale), 1), shorter)
-        left, top = int((self.width - side) * window.x), int((self.height - side) * window.y)
-        return self.cropped(left, top, side, side).resized(size, size)
+    def fitted(self, crop: Crop, width: int, height: int) -> "Frame":
+        """`crop` of the largest part that has these proportions, at this size."""
+        largest = min(self.width, self.height * width / height), min(self.height, self.width * height / width)
+        across, down = (max(round(side * min(crop.scale, 1)), 1) for side in largest)
+        left, top = int((self.width - across) * crop.x), int((self.height - down) * crop.y)
+        return self.cropped(left, top, across, down).resized(width, height)
 
     def mirrored(self) -> "Frame":
         return self._then(affine(-1, 0, self.width, 0, 1, 0), self.width, self.height)
@@ -66,19 +67,21 @@ class Frame(NamedTuple):
 
     def render(self, out: np.ndarray | None = None) -> np.ndarray:
         """The canvas, written into `out`. Without `out` the result may be `pixels` itself."""
+        if out is None:
+            return self.pixels if self.matrix is _IDENTITY else self.render_copy()
         if self.matrix is _IDENTITY:
-            if out is None:
-                return self.pixels
             out[...] = self.pixels
             return out
-        if out is None:
-            out = np.empty((self.height, self.width, 3), np.uint8)
         frame = self._low_passed()
         if frame.border is None:
             frame._resize_into(out)
         else:
             frame._warp_into(out, frame.border)
         return out
+
+    def render_copy(self) -> np.ndarray:
+        """The canvas in a new array, which may be changed in place, as a shard may not."""
+        return self.render(np.empty((self.height, self.width, *self.pixels.shape[2:]), self.pixels.dtype))
 
     def _then(self, matrix: np.ndarray, width: int, height: int) -> "Frame":
         return Frame(self.pixels, matrix @ self.matrix, width, height, self.border)
@@ -109,11 +112,6 @@ class Frame(NamedTuple):
 
 def affine(xx: float, xy: float, x: float, yx: float, yy: float, y: float) -> np.ndarray:
     return np.array([[xx, xy, x], [yx, yy, y], [0, 0, 1]], np.float64)
-
-
-def render_crop(image: np.ndarray, window: Crop, size: int, out: np.ndarray | None = None) -> np.ndarray:
-    """One view of an image to predict from: uint8, (size, size, 3)."""
-    return Frame.of(image).windowed(window, size).render(out)
 
 
 _IDENTITY = affine(1, 0, 0, 0, 1, 0)

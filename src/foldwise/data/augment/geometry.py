@@ -109,15 +109,3 @@ class Affine(_Warp):
 
 def _twice(limits: Pair, random: Random) -> Pair:
     return random.uniform(*limits), random.uniform(*limits)
-
-
-GEOMETRY: tuple[type[FastStep], ...] = (
-    RandomResizedCrop,
-    HorizontalFlip,
-    VerticalFlip,
-    Transpose,
-    RandomRotate90,
-    Rotate,
-    ShiftScaleRotate,
-    Affine,
-)

@@ -23,8 +23,8 @@ _DONE_ON_THE_DEVICE = ("Normalize", "ToFloat", "ToTensor", "ToTensorV2")
 
 
 class HostStep:
-    def __init__(self, spec: Spec, key: str, image_size: int) -> None:
-        self.spec, self.key, self.image_size = spec, key, image_size
+    def __init__(self, spec: Spec, key: str, size: tuple[int, int]) -> None:
+        self.spec, self.key, self.size = spec, key, size
         self._has_plugin = False
 
     @cached_property
@@ -35,8 +35,7 @@ class HostStep:
 
     def __call__(self, frame: Frame, random: Random) -> Frame:
         transform, seed = self.transform, random.getrandbits(32)
-        # A copy: shards are read-only, and a transform may work in place.
-        image = frame.render(np.empty((frame.height, frame.width, 3), np.uint8))
+        image = frame.render_copy()
         if hasattr(transform, "set_random_state"):
             transform.set_random_state(np.random.default_rng(seed), Random(seed))
         with _seeded_globals(seed) if self._has_plugin else nullcontext():
@@ -48,7 +47,7 @@ class HostStep:
                     f"{type(error).__name__}: {error}",
                     "Correct the transform or its args.",
                 ) from error
-        return Frame.of(self._as_rgb(result))
+        return Frame.of(self._checked(result, image))
 
     def _build(self, spec: Spec, key: str) -> Callable[..., Any]:
         if spec.name in _DONE_ON_THE_DEVICE:
@@ -59,7 +58,7 @@ class HostStep:
         is_plugin = plugins.is_plugin(spec.name)
         self._has_plugin |= is_plugin
         factory = plugins.resolve(spec.name, {} if is_plugin else _albumentations(), key)
-        args = _size_args(factory, self.image_size) | spec.args
+        args = _size_args(factory, self.size) | spec.args
         if "transforms" in args:
             args["transforms"] = self._build_nested(args["transforms"], f"{key}.args.transforms")
         transform = _construct(factory, key, args)
@@ -80,16 +79,18 @@ class HostStep:
         nested = [self._build(spec, f"{key}[{place}]") for place, spec in enumerate(specs)]
         return [each.as_albumentations() if isinstance(each, _Function) else each for each in nested]
 
-    def _as_rgb(self, image: Any) -> np.ndarray:
-        if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size:
-            if image.ndim == 2 or image.shape[2:] == (1,):
-                return np.dstack([image] * 3)
-            if image.shape[2:] == (3,):
-                return np.ascontiguousarray(image)
-        found = f"{image.dtype} {image.shape}" if isinstance(image, np.ndarray) else type(image).__name__
+    def _checked(self, result: Any, image: np.ndarray) -> np.ndarray:
+        """`result` with the type and the channels of `image`. A grey one fills every channel."""
+        channels = image.shape[2]
+        if isinstance(result, np.ndarray) and result.dtype == image.dtype and result.size:
+            if result.ndim == 2 or result.shape[2:] == (1,):
+                return np.dstack([result] * channels)
+            if result.shape[2:] == (channels,):
+                return np.ascontiguousarray(result)
+        found = f"{result.dtype} {result.shape}" if isinstance(result, np.ndarray) else type(result).__name__
         raise InputError(
             f"{self.key} ({self.spec.name}) returned {found}.",
-            "A transform should return a uint8 array of shape (height, width, 3).",
+            f"A transform should return a {image.dtype} array of shape (height, width, {channels}).",
         )
 
 
@@ -129,9 +130,9 @@ def _albumentations() -> dict[str, plugins.Factory]:
     }
 
 
-def _size_args(factory: plugins.Factory, image_size: int) -> dict[str, Any]:
+def _size_args(factory: plugins.Factory, size: tuple[int, int]) -> dict[str, Any]:
     """The output size, for a transform that requires one, so that it follows train.image_size."""
-    sizes = {"height": image_size, "width": image_size, "size": (image_size, image_size)}
+    sizes = {"height": size[0], "width": size[1], "size": size}
     parameters = inspect.signature(factory).parameters.values()
     return {p.name: sizes[p.name] for p in parameters if p.name in sizes and p.default is p.empty}
 

@@ -7,16 +7,16 @@ from foldwise.data.augment.effects import FILL, HOLES
 
 
 def to_input(images: Tensor, effects: Tensor | None, mean: Tensor, std: Tensor) -> Tensor:
-    """uint8 (B, H, W, 3) to normalised float32 (B, 3, H, W). `mean` and `std` are on the scale of 0 to 1."""
-    pixels = images.permute(0, 3, 1, 2).float()
+    """Integers (B, H, W, C) to normalised float32 (B, C, H, W). `mean` and `std` run from 0 to 1."""
+    pixels, peak = images.permute(0, 3, 1, 2).float(), torch.iinfo(images.dtype).max
     if effects is not None:
         hue, saturation, value, contrast, brightness = effects[:, :FILL, None, None].split(1, dim=1)
         pixels = _shift_hsv(pixels, hue, saturation, value)
-        pixels = (pixels * (1 + contrast) + brightness).clamp(0, 255)
+        pixels = (pixels * (1 + contrast) + brightness).clamp(0, peak)
         if effects.shape[1] > HOLES:
             holes = _hole_mask(effects[:, HOLES:], *pixels.shape[2:])
             pixels = torch.where(holes, effects[:, FILL:HOLES, None, None], pixels)
-    return (pixels - 255 * mean.view(3, 1, 1)) / (255 * std.view(3, 1, 1))
+    return (pixels - peak * mean.view(-1, 1, 1)) / (peak * std.view(-1, 1, 1))
 
 
 def _shift_hsv(pixels: Tensor, hue: Tensor, saturation: Tensor, value: Tensor) -> Tensor:

@@ -1,6 +1,9 @@
 """The config's list of transforms, each given to the fastest thing that can do it."""
 
+import time
+from collections import defaultdict
 from contextlib import suppress
+from inspect import isabstract, isclass
 from random import Random
 
 import numpy as np
@@ -9,23 +12,27 @@ from pydantic import ValidationError
 from foldwise.config.feed import AugmentConfig
 from foldwise.config.input import InputSpec
 from foldwise.config.section import Spec
-from foldwise.data.augment.effects import EFFECTS, Effect
+from foldwise.data.augment import effects, geometry
+from foldwise.data.augment.effects import Effect
 from foldwise.data.augment.frame import Frame
-from foldwise.data.augment.geometry import GEOMETRY
 from foldwise.data.augment.host import HostStep
 from foldwise.data.augment.step import FastStep
-from foldwise.data.batch import Crop
+from foldwise.data.batch import Crop, Images
 
-_FAST = {step.__name__: step for step in (*GEOMETRY, *EFFECTS)}
+FAST_STEPS = {
+    name: kind
+    for name, kind in (vars(geometry) | vars(effects)).items()
+    if isclass(kind) and issubclass(kind, FastStep) and not isabstract(kind)
+}
 
 
 class Pipeline:
-    """`steps`, then the centred square of what is left at train.image_size, then `effects`."""
+    """`steps`, then the middle of what is left at the input's size, then `effects`."""
 
     def __init__(self, augment: AugmentConfig, spec: InputSpec) -> None:
-        self.spec, self.size = spec, spec.height
+        self.spec = spec
         self.steps = [
-            _step(transform, f"augment.transforms[{place}]", self.size)
+            _step(transform, f"augment.transforms[{place}]", spec)
             for place, transform in enumerate(augment.transforms)
         ]
         self.effects: list[Effect] = []
@@ -54,21 +61,45 @@ class Pipeline:
         frame = Frame.of(image)
         for step in self.steps:
             frame = step(frame, random)
-        frame.windowed(Crop(), self.size).render(out)
+        frame.fitted(Crop(), self.spec.width, self.spec.height).render(out)
         if effects is not None:
             effects[:] = 0
         for effect in self.effects:
             if random.random() < effect.p:
-                numbers = effect.draw(self.size, self.size, random)
+                numbers = effect.draw(self.spec.width, self.spec.height, random)
                 if effects is None:
                     effect.paint(out, numbers)
                 else:
                     effects[effect.column : effect.column + len(numbers)] = numbers
 
 
-def _step(spec: Spec, key: str, image_size: int) -> FastStep | HostStep:
-    if fast := _FAST.get(spec.name):
-        size = {"size": (image_size, image_size)} if "size" in fast.model_fields else {}
+def samples(shards: Images, pipeline: Pipeline, rows: np.ndarray) -> np.ndarray:
+    """What training would see of `rows`. A repeated row gets a new draw."""
+    images = pipeline.spec.blank(len(rows))
+    for seed, row in enumerate(rows):
+        pipeline.augment(shards.image(int(row)), seed, images[seed])
+    return images
+
+
+def host_costs(shards: Images, pipeline: Pipeline, draws: int = 32) -> dict[str, float]:
+    """Mean CPU-seconds an image, at its own probability, of each transform that is off the fast path."""
+    pipeline.check()  # Keeps the imports out of the timing.
+    costs: dict[str, float] = defaultdict(float)
+    for seed, row in enumerate(np.resize(np.flatnonzero(shards.usable), draws)):
+        frame, random = Frame.of(shards.image(int(row))), Random(seed)
+        for step in pipeline.steps:
+            if isinstance(step, HostStep):
+                frame, start = Frame.of(frame.render()), time.process_time()
+                frame = step(frame, random)
+                costs[step.spec.name] += (time.process_time() - start) / draws
+            else:
+                frame = step(frame, random)
+    return dict(costs)
+
+
+def _step(transform: Spec, key: str, spec: InputSpec) -> FastStep | HostStep:
+    if fast := FAST_STEPS.get(transform.name):
+        size = {"size": (spec.height, spec.width)} if "size" in fast.model_fields else {}
         with suppress(ValidationError):  # albumentations either knows these args, or says what is wrong.
-            return fast.model_validate(size | spec.args)
-    return HostStep(spec, key, image_size)
+            return fast.model_validate(size | transform.args)
+    return HostStep(transform, key, (spec.height, spec.width))

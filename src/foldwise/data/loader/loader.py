@@ -12,9 +12,8 @@ from foldwise.core import host
 from foldwise.data import order
 from foldwise.data.augment import Pipeline
 from foldwise.data.batch import Batch, Crop, Images
-from foldwise.data.loader.buffers import BatchShape, Buffer, nameless_file
 from foldwise.data.loader.pool import Pool
-from foldwise.data.loader.writer import BatchWriter, WorkItem
+from foldwise.data.loader.writer import BatchWriter, Buffer, WorkItem
 
 _MOST_WORKERS = 64
 """More would cost memory and start-up time, and eight chips could not use their images."""
@@ -40,12 +39,11 @@ class Loader:
     ) -> None:
         self._share, self._global_batch, self._prefetch = share, batch_size, options.prefetch
         effect_columns = pipeline.effect_columns if effects_on_device else 0
-        self._layout = BatchShape(self._global_batch // share[1], pipeline.size, effect_columns)
+        self._writer = BatchWriter(shards, pipeline, batch_size // share[1], effect_columns)
         self.workers = worker_count(options, batch_size, loaders)
         self._spare: dict[int, list[Buffer]] = defaultdict(list)
         self._end = 0
-        self._file = nameless_file()
-        self._pool: Pool | None = Pool(BatchWriter(shards, pipeline, self._layout, self._file), self.workers)
+        self._pool: Pool | None = Pool(self._writer, self.workers)
         self.pids = self._pool.pids
 
     def __enter__(self) -> Self:
@@ -59,7 +57,7 @@ class Loader:
             self._pool = None
             pool.close()
             self._spare.clear()
-            os.close(self._file)
+            os.close(self._writer.file)
 
     def train(
         self,
@@ -70,39 +68,36 @@ class Loader:
         start_step: int = 0,
     ) -> Iterator[Batch]:
         """One shuffled, augmented epoch: a pure function of the arguments."""
-        plan, mask = order.epoch_order(rows, self._global_batch, key, weights)
-        seeds = order.sample_seeds(plan.shape, key)
-        plan, mask, seeds = (
-            order.core_share(each[start_step:], *self._share) for each in (plan, mask, seeds)
-        )
-        for step, buffer in enumerate(self._filled(plan, seeds, [Crop()])):
-            effects = buffer.effects if self._layout.effect_columns else None
-            yield Batch(buffer.images[0], plan[step], mask[step], effects)
+        steps, mask = order.epoch_order(rows, self._global_batch, key, weights)
+        seeds = order.sample_seeds(steps.shape, key)
+        steps, mask, seeds = (self._own(each[start_step:]) for each in (steps, mask, seeds))
+        for step, buffer in enumerate(self._filled(steps, seeds, [Crop()])):
+            effects = buffer.effects if self._writer.effect_columns else None
+            yield Batch(buffer.images[0], steps[step], mask[step], effects)
 
-    def evaluate(self, rows: np.ndarray, windows: Sequence[Crop] = (Crop(),)) -> Iterator[tuple[Batch, ...]]:
-        """`rows` in order and not augmented, as one Batch for each window. Each image is read once."""
-        plan, mask = (
-            order.core_share(each, *self._share) for each in order.in_batches(rows, self._global_batch)
-        )
-        for step, buffer in enumerate(self._filled(plan, None, windows)):
-            yield tuple(Batch(images, plan[step], mask[step]) for images in buffer.images)
+    def evaluate(self, rows: np.ndarray, crops: Sequence[Crop] = (Crop(),)) -> Iterator[tuple[Batch, ...]]:
+        """`rows` in order and not augmented, as one Batch for each crop. Each image is read once."""
+        steps, mask = map(self._own, order.in_batches(rows, self._global_batch))
+        for step, buffer in enumerate(self._filled(steps, None, crops)):
+            yield tuple(Batch(images, steps[step], mask[step]) for images in buffer.images)
 
-    def _filled(
-        self, plan: np.ndarray, seeds: np.ndarray | None, windows: Sequence[Crop]
-    ) -> Iterator[Buffer]:
-        """A finished buffer for each step of `plan`. With `seeds` it is augmented."""
-        ahead = max(self._prefetch // len(windows), 1) if self.workers else 0
+    def _own(self, array: np.ndarray) -> np.ndarray:
+        return order.core_share(array, *self._share)
+
+    def _filled(self, steps: np.ndarray, seeds: np.ndarray | None, crops: Sequence[Crop]) -> Iterator[Buffer]:
+        """A finished buffer for the rows of each of `steps`. With `seeds` it is augmented."""
+        ahead = max(self._prefetch // len(crops), 1) if self.workers else 0
         queue: deque[Buffer] = deque()
         try:
-            for step in range(len(plan)):
-                while len(queue) <= ahead and (later := step + len(queue)) < len(plan):
-                    queue.append(self._take(len(windows)))
-                    self._order(queue[-1], plan[later], None if seeds is None else seeds[later], windows)
+            for step in range(len(steps)):
+                while len(queue) <= ahead and (later := step + len(queue)) < len(steps):
+                    queue.append(self._take(len(crops)))
+                    self._submit(queue[-1], steps[later], None if seeds is None else seeds[later], crops)
                 self._open_pool().wait(queue[0].offset)
                 yield queue[0]
-                self._spare[len(windows)].append(queue.popleft())
+                self._spare[len(crops)].append(queue.popleft())
         finally:
-            self._spare[len(windows)].extend(queue)
+            self._spare[len(crops)].extend(queue)
 
     def _take(self, views: int) -> Buffer:
         pool = self._open_pool()
@@ -110,14 +105,14 @@ class Loader:
             buffer = self._spare[views].pop()
             pool.wait(buffer.offset)  # An abandoned iterator may have left work in it.
         else:
-            buffer = Buffer(self._file, self._end, views, self._layout)
+            buffer = Buffer(self._writer, self._end, views)
             self._end = buffer.end
         return buffer
 
-    def _order(
-        self, buffer: Buffer, rows: np.ndarray, seeds: np.ndarray | None, windows: Sequence[Crop]
+    def _submit(
+        self, buffer: Buffer, rows: np.ndarray, seeds: np.ndarray | None, crops: Sequence[Crop]
     ) -> None:
-        buffer.rows[:], buffer.windows[:] = rows, windows
+        buffer.rows[:], buffer.crops[:] = rows, crops
         if seeds is not None:
             buffer.seeds[:] = seeds
         # Every batch is split among all the workers, so that 64 of them need no more buffers than one.

@@ -1,4 +1,4 @@
-"""Start the workers, hand them tickets, and notice at once when one fails."""
+"""Start the workers, hand them work items, and notice at once when one fails."""
 
 import os
 import pickle
@@ -19,7 +19,7 @@ _ENVIRONMENT = {
     # Or glibc gives each image's scratch memory back to the kernel, and faults it in again for the next.
     **dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(32 << 20)),
 }
-_ATOMIC_TICKETS = 512 // WORK_ITEM.size
+_ITEMS_A_WRITE = 512 // WORK_ITEM.size
 """How many fit in the longest write that POSIX keeps in one piece."""
 
 
@@ -28,13 +28,13 @@ class Pool:
 
     def __init__(self, writer: BatchWriter, workers: int) -> None:
         self._writer = writer
-        self._owed: Counter[int] = Counter()
+        self._unfinished: Counter[int] = Counter()
         self._failure: FoldwiseError | None = None
         self._processes: list[subprocess.Popen[bytes]] = []
         self._selector = selectors.DefaultSelector()
-        self._their_tickets, self._tickets = os.pipe()
+        self._their_items, self._items = os.pipe()
         self._done, self._their_done = os.pipe()
-        os.set_blocking(self._tickets, False)
+        os.set_blocking(self._items, False)
         self._selector.register(self._done, selectors.EVENT_READ)
         try:
             self._start(workers)
@@ -51,14 +51,14 @@ class Pool:
             for item in items:
                 self._writer.fill(item)
             return
-        self._owed.update(item.offset for item in items)
-        for start in range(0, len(items), _ATOMIC_TICKETS):
-            self._send(b"".join(WORK_ITEM.pack(*item) for item in items[start : start + _ATOMIC_TICKETS]))
+        self._unfinished.update(item.offset for item in items)
+        for start in range(0, len(items), _ITEMS_A_WRITE):
+            self._send(b"".join(WORK_ITEM.pack(*item) for item in items[start : start + _ITEMS_A_WRITE]))
 
     def wait(self, offset: int) -> None:
         """Return once no worker is writing to the buffer at `offset`."""
         self._listen(timeout=0)
-        while self._owed[offset]:
+        while self._unfinished[offset]:
             self._listen()
 
     def close(self) -> None:
@@ -67,7 +67,7 @@ class Pool:
         for process in self._processes:
             with suppress(BrokenPipeError), process:  # Closes its input and reaps it.
                 pass
-        for pipe in (*self._selector.get_map(), self._their_done, self._tickets, self._their_tickets):
+        for pipe in (*self._selector.get_map(), self._their_done, self._items, self._their_items):
             os.close(pipe)  # type: ignore[arg-type]
         self._selector.close()
 
@@ -86,8 +86,8 @@ class Pool:
 
     def _spawn(self) -> None:
         # Not multiprocessing: a fork copies the XLA or CUDA runtime, and a spawn reruns the user's script.
-        last_words, their_last_words = os.pipe()
-        pipes = (self._their_tickets, self._their_done, their_last_words)
+        errors, their_errors = os.pipe()
+        pipes = (self._their_items, self._their_done, their_errors)
         program = "from foldwise.data.loader.worker import main; main()"
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", program, *map(str, pipes)],
@@ -96,14 +96,14 @@ class Pool:
             pass_fds=(*pipes, self._writer.file),
             env=os.environ | _ENVIRONMENT | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         )
-        os.close(their_last_words)
+        os.close(their_errors)
         self._processes.append(process)
-        self._selector.register(last_words, selectors.EVENT_READ, process)
+        self._selector.register(errors, selectors.EVENT_READ, process)
 
     def _send(self, message: bytes) -> None:
         while True:
             try:
-                os.write(self._tickets, message)
+                os.write(self._items, message)
                 return
             except BlockingIOError:
                 self._listen()
@@ -112,18 +112,18 @@ class Pool:
         for key, _ in [] if self._failure else self._selector.select(timeout):
             if key.data is None:
                 finished = os.read(self._done, 1024 * WORK_ITEM.size)
-                self._owed.subtract(offset for offset, *_ in WORK_ITEM.iter_unpack(finished))
+                self._unfinished.subtract(offset for offset, *_ in WORK_ITEM.iter_unpack(finished))
             else:
-                self._failure = _cause_of_death(key.data, key.fd)
+                self._failure = _failure_of(key.data, key.fd)
         if self._failure:
             raise self._failure
 
 
-def _cause_of_death(process: subprocess.Popen[bytes], last_words: int) -> FoldwiseError:
-    with os.fdopen(last_words, "rb", closefd=False) as pipe:
-        words = pipe.read()
-    if words:
-        error, stack = pickle.loads(words)
+def _failure_of(process: subprocess.Popen[bytes], errors: int) -> FoldwiseError:
+    with os.fdopen(errors, "rb", closefd=False) as pipe:
+        report = pipe.read()
+    if report:
+        error, stack = pickle.loads(report)
         error.add_note(f"In loader worker {process.pid}:\n{stack}")
         return error
     code = process.wait()

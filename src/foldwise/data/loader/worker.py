@@ -1,4 +1,4 @@
-"""A loader worker: a fresh interpreter that takes tickets from a shared pipe until its parent goes."""
+"""A loader worker: a fresh interpreter that takes work items from a shared pipe until its parent ends."""
 
 import faulthandler
 import os
@@ -18,8 +18,8 @@ SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
 
 
 def main() -> None:
-    """Standard input brings the Filler and then stays open. `last_words` takes an error, if there is one."""
-    items, done, last_words = map(int, sys.argv[1:])
+    """Standard input brings the BatchWriter and then stays open. `errors` takes any failure."""
+    items, done, errors = map(int, sys.argv[1:])
     _settle_signals()
     cv2.setNumThreads(0)
     try:
@@ -31,7 +31,7 @@ def main() -> None:
     except (EOFError, BrokenPipeError):
         pass  # The parent has gone.
     except BaseException as error:
-        with os.fdopen(last_words, "wb") as pipe:
+        with os.fdopen(errors, "wb") as pipe:
             pickle.dump((_portable(error), traceback.format_exc()), pipe)
     os._exit(0)
 

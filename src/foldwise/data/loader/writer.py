@@ -1,19 +1,26 @@
-"""Turn rows into pixels: the work itself, wherever it runs."""
+"""Batch buffers in one nameless file that the Loader and its workers all map, and writing into them."""
 
+import math
+import mmap
+import os
 import struct
+import tempfile
+from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
+
 from foldwise.core.errors import FoldwiseError
-from foldwise.data.augment import Pipeline, render_crop
+from foldwise.data.augment import Pipeline
+from foldwise.data.augment.frame import Frame
 from foldwise.data.batch import Crop, Images
-from foldwise.data.loader.buffers import BatchShape, Buffer
 
 WORK_ITEM = struct.Struct("qiii?")
 """On the wire. Pipes never split so short a write, so any number of workers can share one."""
 
 
 class WorkItem(NamedTuple):
-    """An order for the images from `start` to `stop` of the buffer at `offset`."""
+    """The images from `start` to `stop` of the buffer at `offset`."""
 
     offset: int
     views: int
@@ -22,14 +29,40 @@ class WorkItem(NamedTuple):
     augment: bool
 
 
+class Buffer:
+    """One batch in `views` views: what to make (rows, seeds, crops), and the result (images, effects)."""
+
+    def __init__(self, writer: "BatchWriter", offset: int, views: int) -> None:
+        count, spec = writer.batch_size, writer.pipeline.spec
+        parts: list[tuple[tuple[int, ...], type]] = [
+            ((views, count, *spec.shape), spec.dtype),
+            ((count, writer.effect_columns), np.float32),
+            ((count,), np.int64),
+            ((count,), np.int64),
+            ((views, len(Crop._fields)), np.float64),
+        ]
+        sizes = [_round_up(math.prod(shape) * np.dtype(kind).itemsize, 64) for shape, kind in parts]
+        self.offset, self.views = offset, views
+        self.end = offset + _round_up(sum(sizes), mmap.ALLOCATIONGRANULARITY)
+        if os.fstat(writer.file).st_size < self.end:
+            os.ftruncate(writer.file, self.end)
+        memory = mmap.mmap(writer.file, self.end - offset, offset=offset)
+        self.images, self.effects, self.rows, self.seeds, self.crops = (
+            np.ndarray(shape, kind, memory, sum(sizes[:place])) for place, (shape, kind) in enumerate(parts)
+        )
+
+
 class BatchWriter:
-    def __init__(self, shards: Images, pipeline: Pipeline, layout: BatchShape, file: int) -> None:
-        self.shards, self.pipeline, self.layout, self.file = shards, pipeline, layout, file
+    """Turns rows into pixels, wherever it runs. With no `effect_columns` it paints the effects itself."""
+
+    def __init__(self, shards: Images, pipeline: Pipeline, batch_size: int, effect_columns: int) -> None:
+        self.shards, self.pipeline, self.file = shards, pipeline, _nameless_file()
+        self.batch_size, self.effect_columns = batch_size, effect_columns
         self._buffers: dict[int, Buffer] = {}
 
     def fill(self, item: WorkItem) -> None:
         if item.offset not in self._buffers:
-            self._buffers[item.offset] = Buffer(self.file, item.offset, item.views, self.layout)
+            self._buffers[item.offset] = Buffer(self, item.offset, item.views)
         buffer = self._buffers[item.offset]
         for place in range(item.start, item.stop):
             row = int(buffer.rows[place])
@@ -46,8 +79,21 @@ class BatchWriter:
     def _fill_one(self, buffer: Buffer, place: int, row: int, augment: bool) -> None:
         image = self.shards.image(row)
         if augment:
-            effects = buffer.effects[place] if self.layout.effect_columns else None
+            effects = buffer.effects[place] if self.effect_columns else None
             self.pipeline.augment(image, int(buffer.seeds[place]), buffer.images[0, place], effects)
             return
-        for view, window in enumerate(buffer.windows.tolist()):
-            render_crop(image, Crop(*window), self.layout.image_size, buffer.images[view, place])
+        frame, spec = Frame.of(image), self.pipeline.spec
+        for view, crop in enumerate(buffer.crops.tolist()):
+            frame.fitted(Crop(*crop), spec.width, spec.height).render(buffer.images[view, place])
+
+
+def _nameless_file() -> int:
+    """Memory that does not count against /dev/shm, and is freed however its last user ends."""
+    with suppress(AttributeError, OSError):  # Not Linux, or a sandbox that forbids it.
+        return os.memfd_create("foldwise-batches")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

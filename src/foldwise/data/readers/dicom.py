@@ -12,9 +12,9 @@ from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, suggest
 from foldwise.core.records import Record, key_of
 from foldwise.data.readers import pixels
+from foldwise.data.readers.files import ImageFolder, Source
 from foldwise.data.readers.photo import PhotoReader
 from foldwise.data.readers.reader import Reader, UnreadableImage, check_pixels
-from foldwise.data.readers.source import ImageFolder, Source
 from foldwise.data.readers.workers import DecodePool
 
 if TYPE_CHECKING:
@@ -54,20 +54,20 @@ class TagValues(Record):
     values: list[str]
 
 
-def dicom_tag(folder: ImageFolder, tag: str, cache: Path) -> np.ndarray:
+def dicom_tag(folder: ImageFolder, tag: str, cache: Path | None) -> np.ndarray:
     """Text for each of the folder's ids, which is empty where the file or its tag is missing."""
     number = _tag_number(tag)
     source = Source(folder, cache)
     if len(folder.ids) and (source.sizes < 0).all():
         raise source.nothing_found(f"The DICOM tag {tag} needs the images")
-    path = cache / f"tag-{key_of(number, source.stamps)}.json"
-    record = TagValues.find(path) or TagValues(values=_read_all(source, number, tag))
+    path = cache and cache / f"tag-{key_of(number, source.stamps)}.json"
+    record = (path and TagValues.find(path)) or TagValues(values=_read_all(source, number, tag))
     if record.values and not any(record.values):
         raise InputError(
             f"No image in {source.place}/ has a value for the DICOM tag {tag}.",
             "Check that they are DICOM files, and name a tag that they hold.",
         )
-    if not path.exists():
+    if path and not path.exists():
         record.save(path)
     return np.array(record.values, dtype=object)
 
@@ -100,10 +100,6 @@ def _header(source: Source, row: int) -> bytes:
         return b""
 
 
-def _read_tags(headers: list[bytes], number: int) -> list[str]:
-    return [_read_tag(header, number) for header in headers]
-
-
 def _tag_number(tag: str) -> int:
     """Of a keyword such as PatientID, or of a number written as (0010,0020)."""
     pydicom = _pydicom()
@@ -115,15 +111,17 @@ def _tag_number(tag: str) -> int:
         raise InputError(f'There is no DICOM tag called "{tag}".', remedy) from None
 
 
-def _read_tag(data: bytes, number: int) -> str:
-    """The tag's value as text, which is empty if the file lacks the tag or cannot be read."""
-    try:
-        value = _read(data, stop_before_pixels=True, specific_tags=[number])[number].value
-    except Exception:  # Packing is what reports a damaged file, with all the others.
-        return ""
-    return (
-        "" if value is None else (value.decode("latin-1") if isinstance(value, bytes) else str(value)).strip()
-    )
+def _read_tags(headers: list[bytes], number: int) -> list[str]:
+    """The tag's value in each as text, which is empty if the file lacks the tag or cannot be read."""
+    texts = []
+    for header in headers:
+        try:
+            value = _read(header, stop_before_pixels=True, specific_tags=[number])[number].value
+        except Exception:  # Packing is what reports a damaged file, with all the others.
+            value = None
+        text = value.decode("latin-1") if isinstance(value, bytes) else "" if value is None else str(value)
+        texts.append(text.strip())
+    return texts
 
 
 def _pydicom() -> Any:

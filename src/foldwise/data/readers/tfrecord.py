@@ -42,7 +42,15 @@ class RecordFile:
     def read(self, span: Span) -> bytes:
         return self._mapped()[slice(*span)]
 
-    def scan(self) -> RecordIndex:
+    def index(self, cached_at: Path | None) -> RecordIndex:
+        if cached_at and (index := RecordIndex.find(cached_at)):
+            return index
+        index = self._scan()
+        if cached_at:
+            index.save(cached_at)
+        return index
+
+    def _scan(self) -> RecordIndex:
         """Where each id's image lies, as far as the file is sound."""
         data, start, images = self._mapped(), 0, {}
         try:

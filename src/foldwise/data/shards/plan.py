@@ -11,11 +11,11 @@ from foldwise.core import console, host
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.files import free_bytes
 from foldwise.data.readers import ImageFiles, UnreadableImage
-from foldwise.data.shards.format import ALIGNMENT, Storage
+from foldwise.data.shards.shard_set import ALIGNMENT, Storage
 from foldwise.data.shards.writer import encode
 
 _KAGGLE_OUTPUT = Path("/kaggle/working")
-_SAMPLES = 32
+_MOST_MEASURED = 32
 # Raw storage is a luxury. It leaves room for checkpoints, and for an estimate that is too low.
 _RAW_SHARE_OF_DISK = 0.8
 _RAW_SHARE_OF_MEMORY = 0.8
@@ -46,7 +46,7 @@ def storages(options: ShardsConfig) -> tuple[Storage, ...]:
 def estimate_bytes(files: ImageFiles, size: int) -> dict[Storage, int]:
     """The room that each storage would take, from images spread evenly over the range of file sizes."""
     present = np.flatnonzero(files.sizes >= 0)
-    count = min(_SAMPLES, -(-len(present) // 8))
+    count = min(_MOST_MEASURED, -(-len(present) // 8))
     if not count:
         return {"raw": 0, "jpeg": 0}
     by_size = present[np.argsort(files.sizes[present], kind="stable")]
@@ -72,26 +72,21 @@ def choose_storage(
     needed = estimate_bytes(files, size)
     free, memory = free_bytes(home) + written, host.memory_bytes()
     raw, jpeg, disk, ram = map(console.size, (needed["raw"], needed["jpeg"], free, memory))
+    storage: Storage = "jpeg"
     if options.storage != "auto":
-        plan = StorageChoice(
-            options.storage,
-            f"shards.storage says so (about {console.size(needed[options.storage])})",
-        )
+        storage = options.storage
+        why = f"shards.storage says so (about {console.size(needed[storage])})"
     elif needed["raw"] > free * _RAW_SHARE_OF_DISK:
-        plan = StorageChoice(
-            "jpeg", f"raw pixels would take about {raw} and {disk} is free; JPEG takes about {jpeg}"
-        )
+        why = f"raw pixels would take about {raw} and {disk} is free; JPEG takes about {jpeg}"
     elif needed["raw"] > memory * _RAW_SHARE_OF_MEMORY:
         why = f"about {raw} of raw pixels would not stay cached in {ram} of memory; JPEG takes about {jpeg}"
-        plan = StorageChoice("jpeg", why)
     else:
-        plan = StorageChoice(
-            "raw", f"it feeds fastest, and about {raw} fits the {disk} of free disk and {ram} of memory"
-        )
-    if needed[plan.storage] > free:
-        smaller = "set shards.storage=jpeg" if plan.storage == "raw" else "lower shards.size"
+        storage = "raw"
+        why = f"it feeds fastest, and about {raw} fits the {disk} of free disk and {ram} of memory"
+    if needed[storage] > free:
+        smaller = "set shards.storage=jpeg" if storage == "raw" else "lower shards.size"
         raise FoldwiseError(
-            f"{home}: the shards need about {console.size(needed[plan.storage])}; the disk has {disk} free.",
+            f"{home}: the shards need about {console.size(needed[storage])}; the disk has {disk} free.",
             f"Free some space, point shards.folder at a larger disk, or {smaller}.",
         )
-    return plan
+    return StorageChoice(storage, why)

@@ -16,9 +16,8 @@ from foldwise.core.files import locked
 from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFiles
-from foldwise.data.shards.format import Storage
 from foldwise.data.shards.plan import StorageChoice, choose_storage, shards_home, storages
-from foldwise.data.shards.reader import ShardSet
+from foldwise.data.shards.shard_set import ShardSet, Storage
 from foldwise.data.shards.writer import find_index, is_intact, pack, problems_in
 from foldwise.data.storage import Root, close_archives
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import cv2
 import numpy as np
@@ -16,19 +16,22 @@ from foldwise.config.images import ImageOptions
 from foldwise.core import console
 from foldwise.core.errors import InputError
 from foldwise.core.files import atomic, locked
+from foldwise.core.records import Record
 from foldwise.data.readers import ImageFiles, UnreadableImage
 from foldwise.data.readers.photo import is_plain_jpeg
 from foldwise.data.readers.workers import DecodePool
-from foldwise.data.shards.format import (
+from foldwise.data.shards.shard_set import (
     ALIGNMENT,
     ENTRY_TYPE,
     INDEX,
     ShardIndex,
     ShardRecord,
+    ShardSet,
     Storage,
     shard_path,
 )
-from foldwise.data.shards.reader import ShardSet
+
+R = TypeVar("R", bound=Record)
 
 # A kill loses at most one shard, and a reader holds a descriptor for each.
 _MOST_SHARDS = 100
@@ -84,10 +87,7 @@ def shard_rows(count: int) -> list[range]:
 
 
 def find_index(folder: Path) -> ShardIndex | None:
-    try:
-        return ShardIndex.find(folder / INDEX)
-    except InputError:  # Everything here can be made again, so damage is no reason to stop.
-        return None
+    return _find(ShardIndex, folder / INDEX)
 
 
 def is_intact(folder: Path, files: ImageFiles | None) -> bool:
@@ -95,7 +95,7 @@ def is_intact(folder: Path, files: ImageFiles | None) -> bool:
     if not (index := find_index(folder)):
         return False
     for number, rows in enumerate(shard_rows(index.rows)):
-        record = _find_record(path := shard_path(folder, number))
+        record = _find(ShardRecord, path := shard_path(folder, number))
         if not record or (files and record.source != files.version(rows)) or not _is_sound(path, record):
             return False
     return True
@@ -125,10 +125,8 @@ def _pack_one(files: ImageFiles, size: int, storage: Storage, workers: DecodePoo
         data, image = files.load(row, size, workers)
     except UnreadableImage as error:
         return Packed(problem=error.problem)
-    height, width, _ = image.shape
-    if storage == "raw":
-        return Packed(image.reshape(-1).data, height, width)
-    return Packed(encode(data, image, files.options), height, width)
+    stored = image.reshape(-1).view(np.uint8).data if storage == "raw" else encode(data, image, files.options)
+    return Packed(stored, *image.shape[:2])
 
 
 def _write(
@@ -161,28 +159,25 @@ def _write(
 
 def _check(path: Path, files: ImageFiles, rows: range, workers: DecodePool) -> ShardRecord | None:
     """The shard's record, if it need not be packed again."""
-    record = _find_record(path)
+    record = _find(ShardRecord, path)
     if not record or record.source != files.version(rows):
         return None
     if not _is_sound(path, record):
         console.warn(f"{path} is missing, cut short or damaged, so it will be packed again.")
         return None
     # A permission or a missing codec can be put right without a change to the file.
-    if any(workers.map(partial(_is_readable, files, workers), record.problems)):
+    retried = workers.map(partial(_pack_one, files, 8, "raw", workers), record.problems)
+    if not all(image.problem for image in retried):
         return None
     if record.stamp != (stamp := _stamp(path.stat())):
         record.model_copy(update={"stamp": stamp}).save(path.with_suffix(".json"))
     return record
 
 
-def _is_readable(files: ImageFiles, workers: DecodePool, row: int) -> bool:
-    return not _pack_one(files, 8, "raw", workers, row).problem
-
-
-def _find_record(path: Path) -> ShardRecord | None:
+def _find(kind: type[R], path: Path) -> R | None:
     try:
-        return ShardRecord.find(path.with_suffix(".json"))
-    except InputError:
+        return kind.find(path.with_suffix(".json"))
+    except InputError:  # Everything here can be made again, so damage is no reason to stop.
         return None
 
 

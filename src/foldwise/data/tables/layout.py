@@ -11,7 +11,8 @@ import pandas as pd
 
 from foldwise.core.errors import InputError, some
 from foldwise.core.table import Table
-from foldwise.data.readers import is_image, is_slow_to_read, is_tfrecord
+from foldwise.data.readers import is_image, is_tfrecord
+from foldwise.data.readers.matching import is_slow_to_read
 from foldwise.data.storage import Root
 from foldwise.data.tables.table import stems
 

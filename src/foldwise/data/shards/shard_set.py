@@ -1,14 +1,54 @@
-"""Reading packed images. Loader workers import this, so it stays light."""
+"""Shards on disk, and reading them. Loader workers import this, so it stays light.
+
+A shard is a run of rows in one file: the images back to back, then a table with one entry a row. Beside it,
+a record says what it was made from. The index, written last, says that the set is whole.
+"""
 
 import mmap
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import cv2
 import numpy as np
 
+from foldwise.config.input import InputSpec
 from foldwise.core.errors import FoldwiseError
-from foldwise.data.shards.format import ENTRY_FIELDS, ENTRY_TYPE, INDEX, ShardIndex, shard_path
+from foldwise.core.records import Record
+
+Storage = Literal["raw", "jpeg"]
+
+INDEX = "index.json"
+ENTRY_TYPE = "<i8"
+ENTRY_FIELDS = 4
+"""Offset, length, height and width. The length is 0 for a row with no usable image."""
+ALIGNMENT = 64
+_GREY = 128
+
+
+class ShardRecord(Record):
+    source: str
+    """The key of the image files that it was made from."""
+    length: int
+    checksum: int
+    stamp: str
+    """The file's times when its checksum was last right."""
+    problems: dict[int, str]
+    """Why a row has no image."""
+
+
+class ShardIndex(Record):
+    key: str
+    storage: Storage
+    size: int
+    rows: int
+    rows_per_shard: int
+    lengths: tuple[int, ...]
+    skipped: tuple[int, ...]
+
+
+def shard_path(folder: Path, number: int) -> Path:
+    return folder / f"{number:04}.shard"
 
 
 class ShardSet:
@@ -40,13 +80,13 @@ class ShardSet:
         return usable
 
     def image(self, row: int) -> np.ndarray:
-        """uint8 RGB, (height, width, 3); a read-only view for raw storage. A skipped row is grey."""
+        """(height, width, channels); a read-only view for raw storage. A skipped row is grey."""
         number, data, (offset, length, height, width) = self._entry(row)
         if not length:
-            return np.full((self.size, self.size, 3), 128, dtype=np.uint8)
+            return np.full((self.size, self.size, InputSpec.channels), _GREY, InputSpec.dtype)
         stored = data[offset : offset + length]
         if self.storage == "raw":
-            return stored.reshape(height, width, 3)
+            return stored.view(InputSpec.dtype).reshape(height, width, -1)
         image = cv2.imdecode(stored, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
         if image is None:
             raise self._damaged(number)
