@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldwise.data.order import core_share, epoch_order, sample_seeds, steps_per_epoch
+from foldwise.data.order import augment_seeds, core_share, epoch_order, steps_per_epoch
 
 keys = st.tuples(st.integers(-5, 2**70), st.integers(-1, 9), st.integers(0, 99))
 
@@ -43,7 +43,7 @@ def test_a_weighted_row_gets_its_due_to_within_one(weights, key):
 def test_the_key_alone_decides_the_order_and_the_seeds():
     keys = [(0, 0, 0), (0, 0, 0), (1, 0, 0), (0, 1, 0), (0, 0, 1), (0, -1, 0), (0, 0)]
     assert len({epoch_order(np.arange(50), 8, key)[0].tobytes() for key in keys}) == 6
-    assert len(np.unique([sample_seeds((7, 8), key) for key in keys])) == 6 * 56
+    assert len(np.unique([augment_seeds((7, 8), key) for key in keys])) == 6 * 56
 
 
 def test_no_rows_are_no_steps():

@@ -54,7 +54,7 @@ def test_a_hang_prints_every_stack_and_ends(toy_root, tmp_path):
     config = tiny_config(toy_root, tmp_path, "loader.workers=1", "device.step_timeout=5")
     hung = command(config, "train", FAULT="hang@5")
     assert hung.returncode == 1
-    for part in ("last seen training", "in _strike", "loader worker ---", "worker.py", "device.step_timeout"):
+    for part in ("last seen training", "in _strike", "loader worker ---", "pool.py", "device.step_timeout"):
         assert part in hung.stderr
 
 

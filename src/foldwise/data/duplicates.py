@@ -81,16 +81,11 @@ def hash_files(files: ImageFiles, cache: Path) -> np.ndarray:
 
 def _hash_all(files: ImageFiles) -> np.ndarray:
     hashes = np.zeros(len(files), HASH)
-    with files.workers() as workers, console.progress("Hashing", len(files)) as advance:
-
-        def hash_row(row: int) -> np.ndarray:
-            try:
-                return hash_image(files.read(row, _DECODED_SIZE, workers))
-            except UnreadableImage:
-                return np.zeros((), HASH)
-
-        for row, result in enumerate(workers.map(hash_row, range(len(files)))):
-            hashes[row] = result
+    results = files.map(lambda _, image: hash_image(image), range(len(files)), _DECODED_SIZE)
+    with console.progress("Hashing", len(files)) as advance:
+        for row, result in enumerate(results):
+            if not isinstance(result, UnreadableImage):
+                hashes[row] = result
             advance(1)
     return hashes
 

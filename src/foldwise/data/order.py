@@ -32,7 +32,7 @@ def in_batches(rows: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarra
     return padded, np.arange(padded.size).reshape(shape) < len(rows)
 
 
-def sample_seeds(shape: tuple[int, ...], key: tuple[int, ...]) -> np.ndarray:
+def augment_seeds(shape: tuple[int, ...], key: tuple[int, ...]) -> np.ndarray:
     """A seed for the augmentation of each place in an epoch."""
     return _generator(key, 1).integers(2**63, size=shape)
 

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from foldwise.blending.members import Truth
-from foldwise.data.augment import Pipeline, samples
+from foldwise.data.augment import Pipeline
 from foldwise.data.readers import shrink
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.base import Target
@@ -52,26 +52,11 @@ def augmented(pipeline: Pipeline, truth: Truth, read: ReadImage) -> list[list[Ph
     """A few images, each followed by draws of the training augmentation."""
     rows = np.random.default_rng(0).permutation(len(truth.ids))
     found = list(islice(_readable(truth, rows, read), _ORIGINALS))
-    held = _Held([image for _, image in found])
-    draws = samples(held, pipeline, np.arange(len(found)).repeat(_DRAWS))
+    draws = pipeline.preview([image for _, image in found for _ in range(_DRAWS)])
     return [
         [Photo(_data_url(one), truth.ids[row]) for one in (image, *draws[k * _DRAWS : (k + 1) * _DRAWS])]
         for k, (row, image) in enumerate(found)
     ]
-
-
-@dataclass(frozen=True)
-class _Held:
-    """Images in memory, standing in for shards."""
-
-    images: list[np.ndarray]
-
-    @property
-    def usable(self) -> np.ndarray:
-        return np.ones(len(self.images), bool)
-
-    def image(self, row: int) -> np.ndarray:
-        return self.images[row]
 
 
 def _readable(truth: Truth, rows: np.ndarray, read: ReadImage) -> Iterator[tuple[int, np.ndarray]]:

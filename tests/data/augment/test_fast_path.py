@@ -11,9 +11,8 @@ import torch
 from feeding import CASSAVA, picture, pipeline_of, render_crop
 from scipy.stats import ks_2samp
 
-from foldwise.data.augment.effects import CoarseDropout
+from foldwise.data.augment.fast import CoarseDropout, RandomResizedCrop, ShiftScaleRotate
 from foldwise.data.augment.frame import Frame
-from foldwise.data.augment.geometry import RandomResizedCrop, ShiftScaleRotate
 from foldwise.data.augment.host import HostStep
 from foldwise.data.augment.on_device import to_input
 from foldwise.data.augment.pipeline import FAST_STEPS

@@ -8,7 +8,7 @@ import pytest
 from feeding import Pictures, loader_of, picture, pipeline_of
 
 from foldwise.core.errors import FoldwiseError, InputError
-from foldwise.data.augment import host_costs, samples
+from foldwise.data.augment import host_costs
 
 PLUGINS = """
 import random
@@ -145,5 +145,5 @@ def test_costs_name_only_what_is_off_the_fast_path():
 
 
 def test_samples_of_one_row_differ():
-    images = samples(Pictures(), pipeline_of(), np.array([3, 3, 3]))
+    images = pipeline_of().preview([Pictures().image(3)] * 3)
     assert images.shape == (3, 24, 24, 3) and len({image.tobytes() for image in images}) == 3

@@ -132,12 +132,11 @@ def test_a_decoder_that_crashes_costs_one_image_and_leaves_no_process():
 def test_real_ct_slices(shared):
     paths = sorted((shared / "rsna/dicom").iterdir())
     files = image_files(shared / "rsna", [path.stem for path in paths], "dicom", windows=RSNA_WINDOWS)
-    with files.workers() as workers:
-        for row, path in enumerate(paths):
-            dataset = pydicom.dcmread(path)
-            units = pydicom.pixels.apply_modality_lut(dataset.pixel_array, dataset)
-            expected = np.dstack([np.clip((units - c) / w + 0.5, 0, 1) * 255 for c, w in RSNA_WINDOWS])
-            assert np.abs(files.read(row, 512, workers) - expected).max() < 0.51
+    for path, image in zip(paths, files.map(lambda _, image: image, range(len(paths)), 512), strict=True):
+        dataset = pydicom.dcmread(path)
+        units = pydicom.pixels.apply_modality_lut(dataset.pixel_array, dataset)
+        expected = np.dstack([np.clip((units - c) / w + 0.5, 0, 1) * 255 for c, w in RSNA_WINDOWS])
+        assert np.abs(image - expected).max() < 0.51
 
 
 def test_a_real_colour_dicom_matches_its_jpeg(shared):

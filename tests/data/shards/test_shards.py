@@ -18,7 +18,7 @@ import foldwise
 from foldwise import FoldwiseError, InputError
 from foldwise.config import load_config
 from foldwise.core import host
-from foldwise.data.shards import plan
+from foldwise.data.shards import store
 from foldwise.data.shards.store import ShardStore
 from foldwise.session import Session
 
@@ -224,16 +224,16 @@ def test_the_wrong_folder_is_an_error_even_when_skipping(call):
     ],
 )
 def test_storage_follows_the_room(call, monkeypatch, capsys, disk, memory, storage, reason):
-    monkeypatch.setattr(plan, "free_bytes", lambda path: disk)
+    monkeypatch.setattr(store, "free_bytes", lambda path: disk)
     monkeypatch.setattr(host, "memory_bytes", lambda: memory)
     assert call(ShardStore.ensure).storage == storage
     assert reason in capsys.readouterr().out
-    monkeypatch.setattr(plan, "free_bytes", lambda path: 0)
+    monkeypatch.setattr(store, "free_bytes", lambda path: 0)
     assert call(ShardStore.ensure).storage == storage
 
 
 def test_too_little_room_stops_before_packing(call, monkeypatch, tmp_path):
-    monkeypatch.setattr(plan, "free_bytes", lambda path: 1000)
+    monkeypatch.setattr(store, "free_bytes", lambda path: 1000)
     with pytest.raises(FoldwiseError, match=r"the disk has 1\.0 kB free"):
         call(ShardStore.ensure)
     assert not list(tmp_path.rglob("*.shard"))

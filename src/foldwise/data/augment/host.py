@@ -1,4 +1,4 @@
-"""Any other transform: albumentations' own, or a plug-in. It runs on the host, seeded for each sample."""
+"""Any other transform: albumentations' own, or a plug-in. It runs on the host, seeded for each image."""
 
 import inspect
 import os

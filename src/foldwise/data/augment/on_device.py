@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from foldwise.data.augment.effects import FILL, HOLES
+from foldwise.data.augment.fast import FILL, HOLES
 
 
 def to_input(images: Tensor, effects: Tensor | None, mean: Tensor, std: Tensor) -> Tensor:

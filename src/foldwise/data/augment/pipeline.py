@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from inspect import isabstract, isclass
 from random import Random
@@ -12,16 +13,15 @@ from pydantic import ValidationError
 from foldwise.config.feed import AugmentConfig
 from foldwise.config.input import InputSpec
 from foldwise.config.section import Spec
-from foldwise.data.augment import effects, geometry
-from foldwise.data.augment.effects import Effect
+from foldwise.data.augment import fast
+from foldwise.data.augment.fast import Effect, FastStep
 from foldwise.data.augment.frame import Frame
 from foldwise.data.augment.host import HostStep
-from foldwise.data.augment.step import FastStep
 from foldwise.data.batch import Crop, Images
 
 FAST_STEPS = {
     name: kind
-    for name, kind in (vars(geometry) | vars(effects)).items()
+    for name, kind in vars(fast).items()
     if isclass(kind) and issubclass(kind, FastStep) and not isabstract(kind)
 }
 
@@ -56,7 +56,7 @@ class Pipeline:
     def augment(
         self, image: np.ndarray, seed: int, out: np.ndarray, effects: np.ndarray | None = None
     ) -> None:
-        """Write one sample into `out`. Given a row of `effects`, note them there instead of applying them."""
+        """Write one image into `out`. Given a row of `effects`, note them there instead of applying them."""
         random = Random(seed)
         frame = Frame.of(image)
         for step in self.steps:
@@ -72,13 +72,12 @@ class Pipeline:
                 else:
                     effects[effect.column : effect.column + len(numbers)] = numbers
 
-
-def samples(shards: Images, pipeline: Pipeline, rows: np.ndarray) -> np.ndarray:
-    """What training would see of `rows`. A repeated row gets a new draw."""
-    images = pipeline.spec.blank(len(rows))
-    for seed, row in enumerate(rows):
-        pipeline.augment(shards.image(int(row)), seed, images[seed])
-    return images
+    def preview(self, images: Sequence[np.ndarray]) -> np.ndarray:
+        """What training would see of `images`. A repeated one gets a new draw."""
+        batch = self.spec.blank(len(images))
+        for seed, image in enumerate(images):
+            self.augment(image, seed, batch[seed])
+        return batch
 
 
 def host_costs(shards: Images, pipeline: Pipeline, draws: int = 32) -> dict[str, float]:
@@ -98,8 +97,8 @@ def host_costs(shards: Images, pipeline: Pipeline, draws: int = 32) -> dict[str,
 
 
 def _step(transform: Spec, key: str, spec: InputSpec) -> FastStep | HostStep:
-    if fast := FAST_STEPS.get(transform.name):
-        size = {"size": (spec.height, spec.width)} if "size" in fast.model_fields else {}
+    if kind := FAST_STEPS.get(transform.name):
+        size = {"size": (spec.height, spec.width)} if "size" in kind.model_fields else {}
         with suppress(ValidationError):  # albumentations either knows these args, or says what is wrong.
-            return fast.model_validate(size | transform.args)
+            return kind.model_validate(size | transform.args)
     return HostStep(transform, key, (spec.height, spec.width))

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from typing import Self
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -19,8 +19,8 @@ _MOST_WORKERS = 64
 """More would cost memory and start-up time, and eight chips could not use their images."""
 
 
-class Loader:
-    """A context manager. Its workers and buffers serve every epoch and fold until it closes.
+class Loader(AbstractContextManager["Loader"]):
+    """Its workers and buffers serve every epoch and fold until it closes.
 
     `share` is (rank, world): this process gets that slice of each global batch. `loaders` is how many Loaders
     share the machine's CPUs. A batch's arrays are valid until the next batch is asked for.
@@ -43,19 +43,17 @@ class Loader:
         self.workers = worker_count(options, batch_size, loaders)
         self._spare: dict[int, list[Buffer]] = defaultdict(list)
         self._end = 0
-        self._pool: Pool | None = Pool(self._writer, self.workers)
+        self._pool = Pool(self._writer, self.workers)
+        self._is_closed = False
         self.pids = self._pool.pids
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
-        if pool := self._pool:
-            self._pool = None
-            pool.close()
+        if not self._is_closed:
+            self._is_closed = True
+            self._pool.close()
             self._spare.clear()
             os.close(self._writer.file)
 
@@ -69,7 +67,7 @@ class Loader:
     ) -> Iterator[Batch]:
         """One shuffled, augmented epoch: a pure function of the arguments."""
         steps, mask = order.epoch_order(rows, self._global_batch, key, weights)
-        seeds = order.sample_seeds(steps.shape, key)
+        seeds = order.augment_seeds(steps.shape, key)
         steps, mask, seeds = (self._own(each[start_step:]) for each in (steps, mask, seeds))
         for step, buffer in enumerate(self._filled(steps, seeds, [Crop()])):
             effects = buffer.effects if self._writer.effect_columns else None
@@ -90,20 +88,21 @@ class Loader:
         queue: deque[Buffer] = deque()
         try:
             for step in range(len(steps)):
+                if self._is_closed:
+                    raise ValueError("This Loader is closed.")
                 while len(queue) <= ahead and (later := step + len(queue)) < len(steps):
                     queue.append(self._take(len(crops)))
                     self._submit(queue[-1], steps[later], None if seeds is None else seeds[later], crops)
-                self._open_pool().wait(queue[0].offset)
+                self._pool.wait(queue[0].offset)
                 yield queue[0]
                 self._spare[len(crops)].append(queue.popleft())
         finally:
             self._spare[len(crops)].extend(queue)
 
     def _take(self, views: int) -> Buffer:
-        pool = self._open_pool()
         if self._spare[views]:
             buffer = self._spare[views].pop()
-            pool.wait(buffer.offset)  # An abandoned iterator may have left work in it.
+            self._pool.wait(buffer.offset)  # An abandoned iterator may have left work in it.
         else:
             buffer = Buffer(self._writer, self._end, views)
             self._end = buffer.end
@@ -118,14 +117,7 @@ class Loader:
         # Every batch is split among all the workers, so that 64 of them need no more buffers than one.
         size = -(-len(rows) // max(self.workers, 1))
         spans = [(start, min(start + size, len(rows))) for start in range(0, len(rows), size)]
-        self._open_pool().submit(
-            [WorkItem(buffer.offset, buffer.views, *span, seeds is not None) for span in spans]
-        )
-
-    def _open_pool(self) -> Pool:
-        if self._pool is None:
-            raise ValueError("This Loader is closed.")
-        return self._pool
+        self._pool.submit([WorkItem(buffer.offset, buffer.views, *span, seeds is not None) for span in spans])
 
 
 def worker_count(options: LoaderConfig, batch_size: int, loaders: int = 1) -> int:

@@ -1,17 +1,21 @@
-"""Start the workers, hand them work items, and notice at once when one fails."""
+"""Loader workers: fresh interpreters that share one pipe of work items. A failure is noticed at once."""
 
+import faulthandler
 import os
 import pickle
 import selectors
 import signal
 import subprocess
 import sys
+import threading
+import traceback
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
-from foldwise.core.errors import FoldwiseError
-from foldwise.data.loader.worker import SIGNALS
+import cv2
+
+from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.data.loader.writer import WORK_ITEM, BatchWriter, WorkItem
 
 _ENVIRONMENT = {
@@ -19,6 +23,8 @@ _ENVIRONMENT = {
     # Or glibc gives each image's scratch memory back to the kernel, and faults it in again for the next.
     **dict.fromkeys(["MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"], str(32 << 20)),
 }
+_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGUSR1}
+"""Blocked from birth, until the worker is ready for them."""
 _ITEMS_A_WRITE = 512 // WORK_ITEM.size
 """How many fit in the longest write that POSIX keeps in one piece."""
 
@@ -72,7 +78,7 @@ class Pool:
         self._selector.close()
 
     def _start(self, workers: int) -> None:
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         try:
             for _ in range(workers):
                 self._spawn()
@@ -88,7 +94,7 @@ class Pool:
         # Not multiprocessing: a fork copies the XLA or CUDA runtime, and a spawn reruns the user's script.
         errors, their_errors = os.pipe()
         pipes = (self._their_items, self._their_done, their_errors)
-        program = "from foldwise.data.loader.worker import main; main()"
+        program = f"from {__name__} import worker_main; worker_main()"
         process = subprocess.Popen(
             [sys.executable, "-P", "-c", program, *map(str, pipes)],
             stdin=subprocess.PIPE,
@@ -137,3 +143,45 @@ def _failure_of(process: subprocess.Popen[bytes], errors: int) -> FoldwiseError:
         f"Loader worker {process.pid} {how}.",
         "Suspect a plug-in under augment.transforms, or shards that changed during the run.",
     )
+
+
+def worker_main() -> None:
+    """Standard input brings the BatchWriter and then stays open. `errors` takes any failure."""
+    items, done, errors = map(int, sys.argv[1:])
+    _settle_signals()
+    cv2.setNumThreads(0)
+    try:
+        writer: BatchWriter = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        while message := os.read(items, WORK_ITEM.size):
+            writer.fill(WorkItem(*WORK_ITEM.unpack(message)))
+            os.write(done, message)
+    except (EOFError, BrokenPipeError):
+        pass  # The parent has gone.
+    except BaseException as error:
+        with os.fdopen(errors, "wb") as pipe:
+            pickle.dump((_portable(error), traceback.format_exc()), pipe)
+    os._exit(0)
+
+
+def _settle_signals() -> None:
+    # Ctrl-C reaches the whole group, and the parent may want more batches before it saves and stops.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1, all_threads=True)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+
+
+def _exit_with_parent() -> None:
+    """In a thread of its own, to end a worker that is stuck in a transform too."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def _portable(error: BaseException) -> FoldwiseError:
+    """An error that the parent can unpickle, which one of a plug-in's classes is not."""
+    if isinstance(error, FoldwiseError):
+        kind = InputError if isinstance(error, InputError) else FoldwiseError
+        return kind(error.problem, error.remedy)
+    return FoldwiseError(f"A loader worker failed: {type(error).__name__}: {error}")

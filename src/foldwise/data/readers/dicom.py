@@ -54,20 +54,20 @@ class TagValues(Record):
     values: list[str]
 
 
-def dicom_tag(folder: ImageFolder, tag: str, cache: Path | None) -> np.ndarray:
+def dicom_tag(folder: ImageFolder, tag: str, cache: Path) -> np.ndarray:
     """Text for each of the folder's ids, which is empty where the file or its tag is missing."""
     number = _tag_number(tag)
     source = Source(folder, cache)
     if len(folder.ids) and (source.sizes < 0).all():
         raise source.nothing_found(f"The DICOM tag {tag} needs the images")
-    path = cache and cache / f"tag-{key_of(number, source.stamps)}.json"
-    record = (path and TagValues.find(path)) or TagValues(values=_read_all(source, number, tag))
+    path = cache / f"tag-{key_of(number, source.stamps)}.json"
+    record = TagValues.find(path) or TagValues(values=_read_all(source, number, tag))
     if record.values and not any(record.values):
         raise InputError(
             f"No image in {source.place}/ has a value for the DICOM tag {tag}.",
             "Check that they are DICOM files, and name a tag that they hold.",
         )
-    if path and not path.exists():
+    if not path.exists():
         record.save(path)
     return np.array(record.values, dtype=object)
 

@@ -4,10 +4,11 @@ import csv
 import hashlib
 import posixpath
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,6 +22,8 @@ from foldwise.data.readers.reader import UnreadableImage, reader_for
 from foldwise.data.readers.tfrecord import RecordFile, Span
 from foldwise.data.readers.workers import DecodePool
 from foldwise.data.storage import FileInfo, Root, UnreadableFile
+
+T = TypeVar("T")
 
 _PROBLEMS_SHOWN = 25
 
@@ -142,12 +145,25 @@ class ImageFiles:
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def read(self, row: int, size: int, workers: DecodePool | None = None) -> np.ndarray:
+    def read(self, row: int, size: int) -> np.ndarray:
         """The row's pixels, as `Reader.read` gives them. Raises UnreadableImage."""
-        return self.load(row, size, workers)[1]
+        return self._load(row, size)[1]
 
-    def load(self, row: int, size: int, workers: DecodePool | None = None) -> tuple[bytes, np.ndarray]:
-        """The file's bytes, and what `read` returns."""
+    def map(
+        self, function: Callable[[bytes, np.ndarray], T], rows: Iterable[int], size: int
+    ) -> Generator[T | UnreadableImage, None, None]:
+        """`function` of each row's file and pixels, or why it has none: in order, and on every CPU."""
+
+        def one(row: int) -> T | UnreadableImage:
+            try:
+                return function(*self._load(row, size, workers))
+            except UnreadableImage as error:
+                return UnreadableImage(error.problem)  # Its traceback would keep the file in memory.
+
+        with DecodePool(remote=any(source.is_remote for source in self.sources)) as workers:
+            yield from workers.map(one, rows)
+
+    def _load(self, row: int, size: int, workers: DecodePool | None = None) -> tuple[bytes, np.ndarray]:
         source, position = self.locate(row)
         data = source.fetch(position)
         reader = reader_for(data)
@@ -162,9 +178,6 @@ class ImageFiles:
         """The row's source, and its row there."""
         number = bisect_right(self._starts, row) - 1
         return self.sources[number], int(row) - self._starts[number]
-
-    def workers(self) -> DecodePool:
-        return DecodePool(remote=any(source.is_remote for source in self.sources))
 
     def version(self, rows: range) -> str:
         """A key that changes when any of these rows would read differently, on this machine."""

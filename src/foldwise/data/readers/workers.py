@@ -12,8 +12,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from typing import IO, Any, Self, TypeVar, cast
+from contextlib import AbstractContextManager, suppress
+from typing import IO, Any, TypeVar, cast
 
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.host import memory_bytes, usable_cpus
@@ -26,16 +26,13 @@ _BYTES_A_THREAD = 500_000_000
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import worker_main; worker_main()"
 
 
-class DecodePool:
+class DecodePool(AbstractContextManager["DecodePool"]):
     def __init__(self, *, remote: bool = False) -> None:
         cpus = max(1, min(usable_cpus(), memory_bytes() // _BYTES_A_THREAD))
         self.count = max(cpus, _REMOTE_THREADS) if remote else cpus
         self._pool = ThreadPoolExecutor(self.count, "foldwise-decode")
         self._process_slots = threading.Semaphore(cpus)
         self._idle: list[_DecodeProcess] = []
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._pool.shutdown(cancel_futures=True)

@@ -1,25 +1,37 @@
 """A competition's shards: where they are, whether they are up to date, and packing them if not."""
 
 import shutil
+import tempfile
 import time
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple, get_args
 
 import numpy as np
 
 from foldwise.artifacts.paths import Paths
 from foldwise.config.images import ShardsConfig
 from foldwise.config.input import InputSpec
-from foldwise.core import console
-from foldwise.core.errors import InputError
-from foldwise.core.files import locked
+from foldwise.core import console, host
+from foldwise.core.errors import FoldwiseError, InputError
+from foldwise.core.files import free_bytes, locked
 from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
-from foldwise.data.readers import ImageFiles
-from foldwise.data.shards.plan import StorageChoice, choose_storage, shards_home, storages
-from foldwise.data.shards.shard_set import ShardSet, Storage
-from foldwise.data.shards.writer import find_index, is_intact, pack, problems_in
+from foldwise.data.readers import ImageFiles, UnreadableImage
+from foldwise.data.shards.shard_set import ALIGNMENT, ShardSet, Storage
+from foldwise.data.shards.writer import encode, find_index, is_intact, pack, problems_in
 from foldwise.data.storage import Root, close_archives
+
+_KAGGLE_OUTPUT = Path("/kaggle/working")
+_MOST_MEASURED = 32
+# Raw storage is a luxury. It leaves room for checkpoints, and for an estimate that is too low.
+_RAW_SHARE_OF_DISK = 0.8
+_RAW_SHARE_OF_MEMORY = 0.8
+
+
+class StorageChoice(NamedTuple):
+    storage: Storage
+    reason: str
 
 
 class ShardStore:
@@ -28,8 +40,11 @@ class ShardStore:
     ) -> None:
         """With `skip`, a missing or unreadable image is listed and left out. Otherwise it is refused."""
         self.competition, self.spec, self.skip, self.cache = competition, spec, skip, paths.cache
-        self.home, self._why_there = shards_home(options, paths.shards)
-        self._options, self.storages = options, storages(options)
+        self.home, self._why_there = _home(options, paths.shards)
+        self.storages: tuple[Storage, ...] = (
+            get_args(Storage) if options.storage == "auto" else (options.storage,)
+        )
+        """Those that the config allows, the fastest first."""
 
     @cached_property
     def files(self) -> ImageFiles:
@@ -56,7 +71,30 @@ class ShardStore:
         return packed.key if packed else None
 
     def choose_storage(self, written: int = 0) -> StorageChoice:
-        return choose_storage(self._options, self.home, self.files, self.spec.stored_size, written)
+        """`written` is the room that an unfinished attempt holds, which either choice may use."""
+        needed = _estimate_bytes(self.files, self.spec.stored_size)
+        free, memory = free_bytes(self.home) + written, host.memory_bytes()
+        raw, jpeg, disk, ram = map(console.size, (needed["raw"], needed["jpeg"], free, memory))
+        as_jpeg = f"JPEG takes about {jpeg}"
+        storage: Storage = "jpeg"
+        if len(self.storages) == 1:
+            storage = self.storages[0]
+            why = f"shards.storage says so (about {console.size(needed[storage])})"
+        elif needed["raw"] > free * _RAW_SHARE_OF_DISK:
+            why = f"raw pixels would take about {raw} and {disk} is free; {as_jpeg}"
+        elif needed["raw"] > memory * _RAW_SHARE_OF_MEMORY:
+            why = f"about {raw} of raw pixels would not stay cached in {ram} of memory; {as_jpeg}"
+        else:
+            storage = "raw"
+            why = f"it feeds fastest, and about {raw} fits the {disk} of free disk and {ram} of memory"
+        if needed[storage] > free:
+            smaller = "set shards.storage=jpeg" if storage == "raw" else "lower shards.size"
+            raise FoldwiseError(
+                f"{self.home}: the shards need about {console.size(needed[storage])}; "
+                f"the disk has {disk} free.",
+                f"Free some space, point shards.folder at a larger disk, or {smaller}.",
+            )
+        return StorageChoice(storage, why)
 
     @property
     def _has_images(self) -> bool:
@@ -133,3 +171,29 @@ class ShardStore:
 
     def _listed(self, problems: dict[int, str]) -> str:
         return self.files.list_problems(problems, self._folder / "bad_images.csv")
+
+
+def _home(options: ShardsConfig, usual: Path) -> tuple[Path, str]:
+    """The folder that holds every set of shards, and why, if that is not plain."""
+    if options.folder:
+        return options.folder.expanduser(), ""
+    if host.on_kaggle() and any(
+        usual.resolve().is_relative_to(kept) for kept in (_KAGGLE_OUTPUT, Path.cwd())
+    ):
+        why = f"{usual} would be saved with the notebook's output, which holds only 20 GB"
+        return Path(tempfile.gettempdir()) / "foldwise-shards", why
+    return usual, ""
+
+
+def _estimate_bytes(files: ImageFiles, size: int) -> dict[Storage, int]:
+    """The room that each storage would take, from images spread evenly over the range of file sizes."""
+    present = np.flatnonzero(files.sizes >= 0)
+    count = min(_MOST_MEASURED, -(-len(present) // 8))
+    if not count:
+        return {"raw": 0, "jpeg": 0}
+    by_size = present[np.argsort(files.sizes[present], kind="stable")]
+    rows = [part[len(part) // 2] for part in np.array_split(by_size, count)]
+    pairs = files.map(lambda data, image: (image.nbytes, len(encode(data, image, files.options))), rows, size)
+    measured = [pair for pair in pairs if not isinstance(pair, UnreadableImage)] or [(0, 0)]
+    raw, jpeg = (np.mean(measured, axis=0) + ALIGNMENT) * len(present)
+    return {"raw": int(raw), "jpeg": int(jpeg)}

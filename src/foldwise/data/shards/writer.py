@@ -4,10 +4,10 @@ import math
 import os
 import zlib
 from collections.abc import Callable, Iterator
-from functools import partial
+from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -19,7 +19,6 @@ from foldwise.core.files import atomic, locked
 from foldwise.core.records import Record
 from foldwise.data.readers import ImageFiles, UnreadableImage
 from foldwise.data.readers.photo import is_plain_jpeg
-from foldwise.data.readers.workers import DecodePool
 from foldwise.data.shards.shard_set import (
     ALIGNMENT,
     ENTRY_TYPE,
@@ -39,34 +38,37 @@ _FEWEST_ROWS = 64
 _JPEG_QUALITY = 95
 _JPEG_LONGEST_SIDE = 65_500
 
-
-class Packed(NamedTuple):
-    data: bytes | memoryview = b""
-    height: int = 0
-    width: int = 0
-    problem: str = ""
+Stored = tuple[bytes | memoryview, int, int]
+"""What a shard keeps of an image, and its height and width."""
 
 
 def pack(files: ImageFiles, folder: Path, size: int, storage: Storage, key: str = "") -> ShardSet:
     """Bring `folder` up to date with `files`. Rows that cannot be read are left out: see `problems_in`."""
+
+    def store(data: bytes, image: np.ndarray) -> Stored:
+        kept = (
+            image.reshape(-1).view(np.uint8).data if storage == "raw" else encode(data, image, files.options)
+        )
+        return kept, len(image), image.shape[1]
+
     shards = shard_rows(len(files))
-    with locked(folder), files.workers() as workers:
+    with locked(folder):
         for leftover in folder.glob(".*.partial"):
             leftover.unlink()
-        records = [_check(shard_path(folder, n), files, rows, workers) for n, rows in enumerate(shards)]
-        todo = {number: rows for number, rows in enumerate(shards) if records[number] is None}
+        records = _reusable(folder, files, shards)
+        todo = {number: rows for number, rows in enumerate(shards) if number not in records}
         total = sum(map(len, todo.values()))
         if todo:
             (folder / INDEX).unlink(missing_ok=True)
         if 0 < total < len(files):
             console.say(f"{len(files) - total:,} images are packed already; packing the other {total:,}.")
-        images = workers.map(partial(_pack_one, files, size, storage, workers), chain(*todo.values()))
-        with console.progress("Packing", total) as advance:
+        images = files.map(store, chain(*todo.values()), size)
+        with closing(images), console.progress("Packing", total) as advance:
             for number, rows in todo.items():
                 records[number] = _write(
                     shard_path(folder, number), rows, images, files.version(rows), advance
                 )
-        whole = [record for record in records if record]
+        whole = [records[number] for number in range(len(shards))]
         index = ShardIndex(
             key=key,
             storage=storage,
@@ -120,27 +122,23 @@ def encode(data: bytes, image: np.ndarray, options: ImageOptions) -> bytes:
     return (cv2.imencode(".jpg", bgr, settings) if fits else cv2.imencode(".png", bgr))[1].tobytes()
 
 
-def _pack_one(files: ImageFiles, size: int, storage: Storage, workers: DecodePool, row: int) -> Packed:
-    try:
-        data, image = files.load(row, size, workers)
-    except UnreadableImage as error:
-        return Packed(problem=error.problem)
-    stored = image.reshape(-1).view(np.uint8).data if storage == "raw" else encode(data, image, files.options)
-    return Packed(stored, *image.shape[:2])
-
-
 def _write(
-    path: Path, rows: range, images: Iterator[Packed], source: str, advance: Callable[[int], None]
+    path: Path,
+    rows: range,
+    images: Iterator[Stored | UnreadableImage],
+    source: str,
+    advance: Callable[[int], None],
 ) -> ShardRecord:
     table, problems, checksum = [], {}, 0
     path.with_suffix(".json").unlink(missing_ok=True)
     path.unlink(missing_ok=True)  # Its room may be needed.
     with atomic(path) as temporary, temporary.open("wb") as file:
         for row, image in zip(rows, islice(images, len(rows)), strict=True):
-            table.append((file.tell(), len(image.data), image.height, image.width))
-            if image.problem:
-                problems[row] = image.problem
-            for piece in (image.data, bytes(-len(image.data) % ALIGNMENT)):
+            if isinstance(image, UnreadableImage):
+                problems[row], image = image.problem, (b"", 0, 0)
+            data, height, width = image
+            table.append((file.tell(), len(data), height, width))
+            for piece in (data, bytes(-len(data) % ALIGNMENT)):
                 file.write(piece)
                 checksum = zlib.crc32(piece, checksum)
             advance(1)
@@ -157,21 +155,24 @@ def _write(
     return record
 
 
-def _check(path: Path, files: ImageFiles, rows: range, workers: DecodePool) -> ShardRecord | None:
-    """The shard's record, if it need not be packed again."""
-    record = _find(ShardRecord, path)
-    if not record or record.source != files.version(rows):
-        return None
-    if not _is_sound(path, record):
-        console.warn(f"{path} is missing, cut short or damaged, so it will be packed again.")
-        return None
+def _reusable(folder: Path, files: ImageFiles, shards: list[range]) -> dict[int, ShardRecord]:
+    """The record of each shard that need not be packed again, by its number."""
+    records = {}
+    for number, rows in enumerate(shards):
+        record = _find(ShardRecord, path := shard_path(folder, number))
+        if not record or record.source != files.version(rows):
+            continue
+        if not _is_sound(path, record):
+            console.warn(f"{path} is missing, cut short or damaged, so it will be packed again.")
+            continue
+        if record.stamp != (stamp := _stamp(path.stat())):
+            record.model_copy(update={"stamp": stamp}).save(path.with_suffix(".json"))
+        records[number] = record
     # A permission or a missing codec can be put right without a change to the file.
-    retried = workers.map(partial(_pack_one, files, 8, "raw", workers), record.problems)
-    if not all(image.problem for image in retried):
-        return None
-    if record.stamp != (stamp := _stamp(path.stat())):
-        record.model_copy(update={"stamp": stamp}).save(path.with_suffix(".json"))
-    return record
+    skipped = [row for record in records.values() for row in record.problems]
+    errors = files.map(lambda *_: None, skipped, 8)
+    mended = {row for row, error in zip(skipped, errors, strict=True) if not error}
+    return {number: record for number, record in records.items() if mended.isdisjoint(record.problems)}
 
 
 def _find(kind: type[R], path: Path) -> R | None:

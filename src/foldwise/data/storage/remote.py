@@ -15,13 +15,9 @@ import fsspec
 from foldwise.core.errors import InputError
 from foldwise.data.storage.filesystem import FileInfo, is_hidden
 
-REQUESTS_AT_ONCE = 16
+_REQUESTS_AT_ONCE = 16
 _BLOCK_BYTES = 1 << 20
 _STAMPS = ("crc32c", "md5Hash", "ETag", "etag", "Last-Modified", "LastModified", "mtime", "created")
-
-
-def connect(url: str) -> "Bucket":
-    return Website(url) if url.startswith(("http://", "https://")) else Bucket(url)
 
 
 class Bucket:
@@ -95,7 +91,7 @@ class Website(Bucket):
     def walk(self, path: str) -> Iterator[tuple[str, FileInfo]]:
         links = [name for name in self._links(path) if not is_hidden(name)]
         files = [name for name in links if not name.endswith("/")]
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             yield from zip(files, pool.map(self.info, (f"{path}/{name}" for name in files)), strict=True)
         for folder in sorted(set(links) - set(files)):
             yield from ((folder + name, info) for name, info in self.walk(f"{path}/{folder.rstrip('/')}"))

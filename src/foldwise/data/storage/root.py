@@ -142,9 +142,9 @@ def _archive(location: str, version: FileInfo, process: int) -> Archive:
 def _connect(location: str) -> FileSystem:
     if "://" not in location:
         return Disk()
-    from foldwise.data.storage.remote import connect
+    from foldwise.data.storage.remote import Bucket, Website
 
-    return connect(location)
+    return Website(location) if location.startswith(("http://", "https://")) else Bucket(location)
 
 
 def _unchained(location: str) -> str:
