@@ -17,8 +17,8 @@ from benchmarks import notebook
 from benchmarks.harness import Bench, Result, Skip, race, ratio
 from benchmarks.photos import BATCH, SIZE, cassava, loader_for, packed, photo_files
 from foldwise.core import host
+from foldwise.data.batch import steps_per_epoch
 from foldwise.data.loader import Loader
-from foldwise.data.order import steps_per_epoch
 
 Work = Callable[[], int]
 

@@ -7,8 +7,7 @@ from foldwise.config import Config
 from foldwise.config.section import Spec
 from foldwise.data.shards import ShardSet
 from foldwise.device.base import Device
-from foldwise.modeling.metadata import Metadata
-from foldwise.modeling.spec import ModelSpec
+from foldwise.modeling.spec import Metadata, ModelSpec
 from foldwise.targets import target_for
 from foldwise.training.fold_data import FoldData
 from foldwise.training.state import TrainState

@@ -8,7 +8,7 @@ from sklearn.metrics import precision_recall_curve
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.blending.assessment import assess, nest, nesting_folds
-from foldwise.blending.combine import combine, combiner_for
+from foldwise.blending.combine import combiner_for
 from foldwise.blending.members import Member, Truth
 from foldwise.config.ensemble import EnsembleConfig
 from foldwise.metrics.metric import interval, resampled_scores
@@ -129,7 +129,7 @@ def test_grade_cuts_undo_predictions_that_shrink_to_the_mean():
 
 def test_the_rank_mean_is_the_mean_of_ranks_whatever_the_scales():
     first, second = (guesses("binary", labels_of("binary"), seed=k).round(2) for k in (1, 2))
-    blended = combine(task_of("binary", "auc"), "rank", [3, 1], [first, second**9])
+    blended = combiner_for(task_of("binary", "auc"), "rank", [3, 1]).predict([first, second**9])
     assert blended.ravel() * 300 + 0.5 == pytest.approx(0.75 * rankdata(first) + 0.25 * rankdata(second))
 
 
@@ -140,9 +140,9 @@ def test_a_blend_ignores_row_order_the_weights_sum_and_weightless_members(case, 
     kind, task = case[0], task_of(*case)
     members = [guesses(kind, labels_of(kind, rows), seed=seed + k).round(1) for k in range(3)]
     order = np.random.default_rng(seed).permutation(rows)
-    blended = combine(task, method, [0.25, 0, 0.75], members)
-    assert combine(task, method, [1, 3], [members[0][order], members[2][order]]) == pytest.approx(
-        blended[order]
-    )
+    blended = combiner_for(task, method, [0.25, 0, 0.75]).predict(members)
+    assert combiner_for(task, method, [1, 3]).predict(
+        [members[0][order], members[2][order]]
+    ) == pytest.approx(blended[order])
     assert np.isfinite(blended).all()
     assert kind == "regression" or (blended.min() >= 0 and blended.max() <= 1)

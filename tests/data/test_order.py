@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foldwise.data.order import augment_seeds, core_share, epoch_order, steps_per_epoch
+from foldwise.data.batch import augment_seeds, core_share, epoch_order, steps_per_epoch
 
 keys = st.tuples(st.integers(-5, 2**70), st.integers(-1, 9), st.integers(0, 99))
 

@@ -11,9 +11,15 @@ from foldwise.core import host
 from foldwise.device import hardware
 from foldwise.device.plan import DevicePlan
 from foldwise.doctor import resource_checks
-from foldwise.doctor.feed_checks import check_feed, check_transforms
-from foldwise.doctor.measurements import Call, FeedSpeed, Place, Steps, Survey, Trace
-from foldwise.doctor.resource_checks import check_disk, check_memory, check_time, projected_seconds
+from foldwise.doctor.resource_checks import (
+    check_disk,
+    check_feed,
+    check_memory,
+    check_time,
+    check_transforms,
+    projected_seconds,
+)
+from foldwise.doctor.results import Call, FeedSpeed, Place, Steps, Survey, Trace
 from foldwise.doctor.setup_checks import check_cores, check_environment, check_versions
 from foldwise.doctor.step_checks import check_recompiles, check_transfers
 from foldwise.session import Session

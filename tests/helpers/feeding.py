@@ -9,8 +9,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from foldwise.config.feed import AugmentConfig, LoaderConfig
-from foldwise.config.images import ImageOptions
+from foldwise.config.images import AugmentConfig, ImageOptions, LoaderConfig
 from foldwise.config.input import InputSpec
 from foldwise.data.augment import Pipeline
 from foldwise.data.augment.frame import Frame

@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 from stand_in import SLUG, USER
 
 from foldwise.kaggle.notebooks import as_script
-from foldwise.kaggle.offline.isolation import run_offline
+from foldwise.kaggle.offline.rehearsal import run_offline
 
 GPU_PYTHON = Path(__file__).parents[2] / ".venv-kaggle-gpu" / "bin" / "python"
 needs_gpu_image = pytest.mark.skipif(not GPU_PYTHON.exists(), reason="run .ci/kaggle-gpu-env first")

@@ -7,7 +7,7 @@ from stand_in import KEY, SLUG, USER, StandIn
 from toy import toy_config, write_competition
 
 import foldwise
-from foldwise.kaggle import retry
+from foldwise.kaggle import client
 
 
 @pytest.fixture(scope="session")
@@ -43,8 +43,8 @@ def kaggle(competition, tmp_path, monkeypatch):
 def pauses(monkeypatch):
     """The pauses that were asked for. They pass at once, on a clock of their own."""
     asked = []
-    monkeypatch.setattr(retry, "sleep", asked.append)
-    monkeypatch.setattr(retry, "monotonic", lambda: sum(asked))
+    monkeypatch.setattr(client, "sleep", asked.append)
+    monkeypatch.setattr(client, "monotonic", lambda: sum(asked))
     return asked
 
 

@@ -25,7 +25,7 @@ import foldwise
 from foldwise import FoldwiseError, InputError
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.kaggle import notebooks
-from foldwise.kaggle.offline.isolation import run_offline
+from foldwise.kaggle.offline.rehearsal import run_offline
 
 CSV = Path("submissions/toy.csv")
 SHIPPED = Path(__file__).parents[2] / "notebooks" / "inference.ipynb"
@@ -120,7 +120,7 @@ def test_unreadable_images_cost_only_their_own_rows(infer, kaggle, capsys):
 
 
 def patch_predict(monkeypatch, before):
-    from foldwise.inference.eval_step import EvalStep
+    from foldwise.inference.predict import EvalStep
 
     predict = EvalStep.start
 

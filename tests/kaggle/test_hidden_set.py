@@ -5,7 +5,7 @@ import pandas as pd
 from foldwise.config import load_config
 from foldwise.data.readers import ImageFiles
 from foldwise.data.tables import load_test
-from foldwise.kaggle.offline.hidden_set import write_hidden_set
+from foldwise.kaggle.offline.rehearsal import write_hidden_set
 from foldwise.session import Session
 
 

@@ -12,8 +12,8 @@ from foldwise.config.section import Spec
 from foldwise.config.training import PredictConfig, TrainConfig
 from foldwise.inference import tta
 from foldwise.modeling.losses import Criterion, _tempered_softmax
-from foldwise.modeling.metadata import Metadata
 from foldwise.modeling.mixing import draw_mix, mixed
+from foldwise.modeling.spec import Metadata
 from foldwise.targets import target_for
 from foldwise.training.schedule import rate_factor
 
@@ -84,9 +84,8 @@ def test_labels_mix_by_the_share_of_the_pixels(seed):
 
 def test_the_eight_flips_are_the_squares_symmetries():
     image = torch.arange(9).view(1, 3, 3, 1)
-    views = [
-        tta.flipped(image, torch.tensor(tta.bits(flip))) for flip in tta.flips(PredictConfig(tta="dihedral"))
-    ]
+    flips = tta.Views.of(PredictConfig(tta="dihedral")).flips
+    views = [tta.flipped(image, torch.tensor(tta.bits(flip))) for flip in flips]
     turns = [torch.rot90(start, k, (1, 2)) for start in (image, image.flip(2)) for k in range(4)]
     assert sorted(view.flatten().tolist() for view in views) == sorted(
         turn.flatten().tolist() for turn in turns

@@ -17,6 +17,7 @@ import foldwise
 from foldwise.artifacts.ledger import Entry, note
 from foldwise.config import load_config
 from foldwise.report.photos import wrong_rows
+from foldwise.session import Session
 from foldwise.targets import target_for
 
 ODD_CLASS, ODD_ID = "<b>$x^$ & 葉", "<i>a&b"
@@ -74,7 +75,7 @@ def project(tmp_path_factory):
             "tag": str(tag),
         }
         note(
-            load_config(config),
+            Session(load_config(config)).paths.ledger,
             Entry(**sent, status="complete" if public else "pending", cv_score=0.75, public_score=public),
         )
     return foldwise.report(config), labels.argmax(1), values, sorted(ODD_ID + table.image_id)

@@ -18,7 +18,7 @@ from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime
 from foldwise.data.batch import Crop
 from foldwise.device import open_device
-from foldwise.inference.eval_step import EvalStep
+from foldwise.inference.predict import EvalStep
 from foldwise.modeling.checkpoint import load_network, read_checkpoint
 from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.training.fold_data import fold_data_for

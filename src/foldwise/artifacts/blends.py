@@ -1,6 +1,6 @@
 """The record of a blend: submissions/NAME.json, beside the NAME.csv that it describes."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from foldwise.artifacts.task import Task
 from foldwise.config.ensemble import Method
@@ -10,9 +10,7 @@ Interval = tuple[float, float]
 """A 95% bootstrap interval."""
 
 
-class BlendMember(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class BlendMember(BaseModel, frozen=True):
     name: str
     run: str | None
     """None for a member that was read from files."""
@@ -23,10 +21,8 @@ class BlendMember(BaseModel):
     """Alone, on the blend's rows."""
 
 
-class Gain(BaseModel):
+class Gain(BaseModel, frozen=True):
     """How much better the nested blend is than its best member. Positive is better, whatever the metric."""
-
-    model_config = ConfigDict(frozen=True)
 
     over: str
     value: float

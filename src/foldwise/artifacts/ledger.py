@@ -4,15 +4,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from foldwise.core.files import locked
 from foldwise.core.records import Record
 
 
-class Entry(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class Entry(BaseModel, frozen=True):
     name: str
     competition: str
     time: datetime

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from foldwise.artifacts.task import Task
 from foldwise.config.training import PredictConfig
+from foldwise.core.files import Within
 from foldwise.core.records import Record, key_of
 
 
@@ -28,10 +29,8 @@ class RunRecord(Record):
         return sorted(key for key in recipe | self.recipe if recipe.get(key) != self.recipe.get(key))
 
 
-class Fit(BaseModel):
+class Fit(BaseModel, frozen=True):
     """One model of a run."""
-
-    model_config = ConfigDict(frozen=True)
 
     fold: int | None
     """The fold that it holds out; None for the refit on all rows."""
@@ -96,24 +95,12 @@ class PredictionRecord(Record):
 @dataclass(frozen=True)
 class FitFolder:
     path: Path
-
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / "model.safetensors"
-
-    @property
-    def oof(self) -> Path:
-        """The held-out rows, without TTA."""
-        return self.path / "oof.csv"
-
-    @property
-    def result(self) -> Path:
-        return self.path / "result.json"
-
-    @property
-    def resume(self) -> Path:
-        """Unfinished work. It is deleted when the fit is finished."""
-        return self.path / "resume"
+    checkpoint = Within("model.safetensors")
+    oof = Within("oof.csv")
+    """The held-out rows, without TTA."""
+    result = Within("result.json")
+    resume = Within("resume")
+    """Unfinished work. It is deleted when the fit is finished."""
 
     def tta(self, key: str, part: Literal["oof", "test"]) -> Path:
         """Predictions under the TTA that has `key`."""
@@ -123,6 +110,11 @@ class FitFolder:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    record = Within("run.json")
+    log = Within("train.log")
+    oof = Within("oof.csv")
+    test = Within("test.csv")
+    predictions = Within("predictions.json")
 
     def beside(self, name: str) -> "RunFolder":
         return RunFolder(self.path.parent / name)
@@ -134,26 +126,6 @@ class RunFolder:
     @property
     def name(self) -> str:
         return self.path.name
-
-    @property
-    def record(self) -> Path:
-        return self.path / "run.json"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "train.log"
-
-    @property
-    def oof(self) -> Path:
-        return self.path / "oof.csv"
-
-    @property
-    def test(self) -> Path:
-        return self.path / "test.csv"
-
-    @property
-    def predictions(self) -> Path:
-        return self.path / "predictions.json"
 
     def fit(self, fit: Fit) -> FitFolder:
         return FitFolder(self.path / fit.name)

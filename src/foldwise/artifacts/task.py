@@ -2,20 +2,18 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from foldwise.config.section import Spec
 from foldwise.config.task import Kind
 
 
-class Task(BaseModel):
+class Task(BaseModel, frozen=True):
     """The question, with nothing left to infer. It travels inside checkpoints and run records.
 
     Labels and predictions are both float arrays of shape (rows, len(outputs)): one column for a binary
     task, one a class (one-hot, or probabilities) for multiclass, and one a label or target otherwise.
     """
-
-    model_config = ConfigDict(frozen=True)
 
     id: str
     kind: Kind

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.artifacts.blends import BlendMember, BlendRecord, Gain
+from foldwise.artifacts.blends import BlendMember, BlendRecord, Gain, Interval
 from foldwise.artifacts.predictions import Predictions
 from foldwise.blending.combine import Combiner, combiner_for, is_order_only, ranks
 from foldwise.blending.members import Member, Truth
 from foldwise.config.ensemble import EnsembleConfig
+from foldwise.core import console
 from foldwise.metrics.metric import Metric, interval, resampled_scores
 from foldwise.targets import target_for
 
@@ -139,3 +140,41 @@ def _by_column(tables: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarra
 
 def _defined(score: float) -> float | None:
     return float(score) if np.isfinite(score) else None
+
+
+def number(value: float | None) -> str:
+    return "undefined" if value is None or value != value else f"{value:.4f}"
+
+
+def span(interval: Interval | None, sign: str = "") -> str:
+    return "unknown" if interval is None else f"{interval[0]:{sign}.4f} to {interval[1]:{sign}.4f}"
+
+
+def verdict(gain: Gain) -> str:
+    if gain.interval is None or gain.interval[0] <= 0 <= gain.interval[1]:
+        return "within noise"
+    return "more than noise" if gain.interval[0] > 0 else "a loss: that member is better alone"
+
+
+def gain_sentence(record: BlendRecord, gain: Gain) -> str:
+    drawn = f"{record.groups:,} {'groups' if record.groups < record.rows else 'rows'}"
+    return (
+        f"Gain over the best member, {gain.over}: {gain.value:+.4f} "
+        f"(95% interval {span(gain.interval, '+')}, paired bootstrap over {drawn}), {verdict(gain)}."
+    )
+
+
+def say_blend(record: BlendRecord) -> None:
+    metric = record.task.metric.name.rpartition(":")[2]
+    if len(record.members) > 1:
+        console.say(f"Blend of {len(record.members)} members ({record.method}):")
+        rows = [(member.name, number(member.score), f"{member.weight:.3f}") for member in record.members]
+        console.table(("member", metric, "weight"), rows)
+    if record.thresholds:
+        console.say(target_for(record.task).describe_thresholds(record.thresholds))
+    score = f"{number(record.score)} (95% interval {span(record.interval)})"
+    if len(record.members) > 1 or record.thresholds:
+        score = f"{score} nested, {number(record.in_sample_score)} in sample"
+    console.say("; ".join([f"Cross-validation {metric}: {score}", *record.caveats]) + ".")
+    if record.gain:
+        console.say(gain_sentence(record, record.gain))

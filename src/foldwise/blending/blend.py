@@ -1,25 +1,22 @@
 """From the members that a config lists to a scored blend and its submission."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.paths import BlendFiles
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import RunFolder
-from foldwise.blending.assessment import assess
-from foldwise.blending.combine import combine
+from foldwise.blending.assessment import assess, say_blend
+from foldwise.blending.combine import combiner_for
 from foldwise.blending.member_files import MemberReader
 from foldwise.blending.members import Member, Truth, caveats, on_common_rows, read_run, warn_of_other_folds
-from foldwise.blending.summary import say_blend
 from foldwise.config.ensemble import EnsembleConfig, MemberFiles
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
 from foldwise.core.errors import InputError, suggest
-from foldwise.core.files import atomic, locked
+from foldwise.core.files import atomic, digest_of, locked
 from foldwise.core.plugins import plugin_file
 from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
@@ -100,14 +97,14 @@ class Blender:
             console.say("There are no test rows, so no submission is written.")
             return record
         tests = [member.test.take(ids).values for member in members if member.test]
-        values = combine(record.task, record.method, [member.weight for member in record.members], tests)
+        values = combiner_for(record.task, record.method, [m.weight for m in record.members]).predict(tests)
         with atomic(self.files.record) as described, atomic(path) as draft:
             answers = Predictions(ids, values)
             write_submission(self.tables, self.root, record.task, answers, record.thresholds, draft)
             check_submission(self.tables, self.root, record.task, draft)
-            record = record.model_copy(update={"digest": _digest(draft)})
+            record = record.model_copy(update={"digest": digest_of(draft)})
             described.write_text(record.dumps() + "\n", encoding="utf-8")
-            replaced = path.is_file() and _digest(path) != record.digest
+            replaced = path.is_file() and digest_of(path) != record.digest
         console.say(f"{'Replaced' if replaced else 'Wrote'} {path} ({len(ids):,} test rows).")
         return record
 
@@ -132,7 +129,3 @@ def _other_run(own: RunFolder, name: str) -> RunFolder:
             remedy = "A member made of files is written {oof: FILE, test: FILE}."
         raise InputError(f'ensemble.members: there is no run "{name}" in {own.path.parent}.', remedy)
     return run
-
-
-def _digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -60,13 +60,6 @@ def combiner_for(task: Task, method: Method, weights: Sequence[float] | np.ndarr
     )
 
 
-def combine(
-    task: Task, method: Method, weights: Sequence[float], members: Sequence[np.ndarray]
-) -> np.ndarray:
-    """Apply a stored blend to the members' predictions for the same rows."""
-    return combiner_for(task, method, weights).predict(members)
-
-
 def is_order_only(task: Task) -> bool:
     """Whether the metric sees only the order of the rows, so that ranks may be submitted."""
     return task.metric.name == "auc"

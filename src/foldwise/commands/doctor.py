@@ -11,9 +11,8 @@ from foldwise.config import Config
 from foldwise.config.training import DeviceConfig
 from foldwise.core import console
 from foldwise.doctor.examination import Examination, wanted_plan
-from foldwise.doctor.finding import Finding
-from foldwise.doctor.measurements import FeedSpeed
 from foldwise.doctor.resource_checks import Workload
+from foldwise.doctor.results import FeedSpeed, Finding
 from foldwise.doctor.sample import trial_images
 from foldwise.doctor.setup_checks import check_environment, check_versions
 from foldwise.doctor.target.compiler import tpu_named

@@ -12,9 +12,8 @@ from foldwise.data.submission import check_submission
 from foldwise.inference import pacing
 from foldwise.kaggle import notebooks
 from foldwise.kaggle.download import competition_slug
-from foldwise.kaggle.offline.hidden_set import write_hidden_set
-from foldwise.kaggle.offline.isolation import run_offline
 from foldwise.kaggle.offline.records import USABLE_SHARE, BundleRecord, InferenceRecord
+from foldwise.kaggle.offline.rehearsal import run_offline, write_hidden_set
 from foldwise.kaggle.package import Package
 from foldwise.session import Session
 

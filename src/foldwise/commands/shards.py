@@ -6,7 +6,7 @@ import numpy as np
 
 from foldwise.config import Config
 from foldwise.core import console
-from foldwise.data.order import core_share, epoch_order
+from foldwise.data.batch import core_share, epoch_order
 from foldwise.data.shards import ShardSet
 from foldwise.device.plan import check_batch
 from foldwise.session import Session

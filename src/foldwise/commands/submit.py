@@ -1,6 +1,5 @@
 """Send a submission to Kaggle, once, and record its score."""
 
-import hashlib
 import secrets
 from datetime import UTC, datetime
 from typing import Any
@@ -11,7 +10,7 @@ from foldwise.artifacts.runs import RunRecord
 from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, some
-from foldwise.core.files import locked
+from foldwise.core.files import digest_of, locked
 from foldwise.data.submission import check_submission
 from foldwise.kaggle.client import Kaggle
 from foldwise.kaggle.competitions import explained_refusals
@@ -55,7 +54,7 @@ def _checked_csv(session: Session) -> str:
         check_submission(session.config.task, session.source.locate_sample(), blend.task, path)
     else:
         check_submission(session.config.task, session.root, session.competition.task, path)
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return digest_of(path)
 
 
 def _warn_if_outdated(session: Session) -> None:

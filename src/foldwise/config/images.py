@@ -1,11 +1,11 @@
-"""Keys under `task.images` and `shards`."""
+"""Keys under `task.images`, `shards`, `augment` and `loader`: from a file to a batch."""
 
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field, PositiveFloat, field_validator
 
-from foldwise.config.section import Section
+from foldwise.config.section import Many, Section, Spec
 
 
 class ImageOptions(Section):
@@ -47,4 +47,27 @@ class ShardsConfig(Section):
         None,
         description="Where shards are kept. The default is `shards` under paths.data, "
         "or the scratch disk where that would be a Kaggle notebook's output.",
+    )
+
+
+class AugmentConfig(Section):
+    transforms: Many[Spec] = Field(
+        (Spec(name="RandomResizedCrop", args={"scale": [0.5, 1.0]}), Spec(name="HorizontalFlip")),
+        description="The training augmentations in order, by their albumentations names and arguments, or "
+        "plug-ins. With [] every image is its centred square. See docs/augmentation.md.",
+    )
+
+
+class LoaderConfig(Section):
+    workers: int | None = Field(
+        None,
+        ge=0,
+        description="Processes that prepare batches, over the whole machine. The default is one less "
+        "than the usable CPUs, and at most 64; 0 does the work in the training process itself.",
+    )
+    prefetch: int = Field(
+        3,
+        ge=1,
+        le=64,
+        description="Batches that are prepared ahead of the one in use. Each is held in memory.",
     )

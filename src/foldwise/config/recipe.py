@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from foldwise.config.feed import AugmentConfig
+from foldwise.config.images import AugmentConfig
 from foldwise.config.input import InputSpec
 from foldwise.config.training import ModelConfig, TrainConfig
 from foldwise.core import plugins

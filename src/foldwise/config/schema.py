@@ -7,8 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from foldwise.config.ensemble import EnsembleConfig
-from foldwise.config.feed import AugmentConfig, LoaderConfig
-from foldwise.config.images import ShardsConfig
+from foldwise.config.images import AugmentConfig, LoaderConfig, ShardsConfig
 from foldwise.config.input import InputSpec
 from foldwise.config.kaggle import KaggleConfig
 from foldwise.config.recipe import Recipe, dotted, portable

@@ -1,16 +1,34 @@
 """Writes that a kill, a full disk or a second command cannot leave half done."""
 
 import errno
+import hashlib
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError
+
+
+@dataclass(frozen=True)
+class Within:
+    """Declares a file of a folder: `log = Within("train.log")`, in a class that has a `path`."""
+
+    name: str
+
+    def __get__(self, folder: Any, _: object = None) -> Path:
+        return folder.path / self.name
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What the Loader reads, and what it hands to training and prediction."""
+"""A batch, and which rows are in it: a pure function of seed, fold, epoch and step."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -38,3 +38,47 @@ class Crop(NamedTuple):
     x: float = 0.5
     """Its place in the room that is left: 0 touches the left edge and 1 the right."""
     y: float = 0.5
+
+
+def steps_per_epoch(row_count: int, batch_size: int) -> int:
+    return -(-row_count // batch_size)
+
+
+def epoch_order(
+    rows: np.ndarray, batch_size: int, key: tuple[int, ...], weights: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of one epoch, shuffled by `key`, and their mask, each shaped (steps, batch_size).
+
+    With `weights` (one for each of `rows`), a row appears in proportion to its weight.
+    """
+    rows = np.asarray(rows, np.int64)
+    random = _generator(key, 0)
+    if weights is not None and len(rows):
+        # Evenly spaced draws give every row its due to within one, which independent draws do not.
+        edges = np.cumsum(weights, dtype=np.float64)
+        draws = (np.arange(len(rows)) + random.random()) * (edges[-1] / len(rows))
+        rows = rows[np.searchsorted(edges[:-1], draws, side="right")]
+    return in_batches(random.permutation(rows), batch_size)
+
+
+def in_batches(rows: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`rows` in their order as (steps, batch_size), and a mask that is False for the padding."""
+    shape = (steps_per_epoch(len(rows), batch_size), batch_size)
+    # The padding starts again from the first rows: copies of a single one would skew BatchNorm.
+    padded = np.resize(np.asarray(rows, np.int64), shape)
+    return padded, np.arange(padded.size).reshape(shape) < len(rows)
+
+
+def augment_seeds(shape: tuple[int, ...], key: tuple[int, ...]) -> np.ndarray:
+    """A seed for the augmentation of each place in an epoch."""
+    return _generator(key, 1).integers(2**63, size=shape)
+
+
+def core_share(array: np.ndarray, core: int, cores: int) -> np.ndarray:
+    """Core `core`'s equal slice of the last axis, which is the batch."""
+    return np.split(array, cores, axis=-1)[core]
+
+
+def _generator(key: tuple[int, ...], purpose: int) -> np.random.Generator:
+    # NumPy refuses negative seeds, and reads (1, 0) and (1,) as the same one.
+    return np.random.default_rng([purpose, len(key), *(int(part) % 2**64 for part in key)])

@@ -12,10 +12,8 @@ from foldwise.data.competition import Competition
 from foldwise.device import hardware
 from foldwise.device.plan import DevicePlan, check_batch, choose
 from foldwise.doctor import resource_checks as resources
-from foldwise.doctor.feed_checks import check_feed, check_transforms
-from foldwise.doctor.finding import Finding
-from foldwise.doctor.measurements import FeedSpeed, Steps, Survey
-from foldwise.doctor.resource_checks import Workload
+from foldwise.doctor.resource_checks import Workload, check_feed, check_transforms
+from foldwise.doctor.results import FeedSpeed, Finding, Steps, Survey
 from foldwise.doctor.sample import TrialImages
 from foldwise.doctor.setup_checks import check_cores
 from foldwise.doctor.step_checks import check_steps

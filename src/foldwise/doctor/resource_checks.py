@@ -1,22 +1,21 @@
-"""The host's memory, its disks and the clock, against what the whole run will need."""
+"""Whether the memory, the disk, the time and the loader are enough for the run."""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from foldwise.config.feed import LoaderConfig
+from foldwise.config.images import LoaderConfig
 from foldwise.config.recipe import Recipe
 from foldwise.config.training import DeviceConfig
 from foldwise.core import console, host
 from foldwise.core.files import free_bytes
+from foldwise.data.batch import steps_per_epoch
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
 from foldwise.data.loader.loader import worker_count
-from foldwise.data.order import steps_per_epoch
 from foldwise.device.plan import DevicePlan
-from foldwise.doctor.finding import Finding
-from foldwise.doctor.measurements import FeedSpeed, Steps, Survey
+from foldwise.doctor.results import FeedSpeed, Finding, Steps, Survey
 from foldwise.inference.tta import Views
 from foldwise.runtime.job import limit_seconds
 
@@ -165,3 +164,46 @@ def _disk_of(path: Path) -> int:
 
 def _list(parts: dict[str, int]) -> str:
     return ", ".join(f"{name} {console.size(size)}" for name, size in parts.items())
+
+
+_ENOUGH = 0.8
+"""Of the cores' appetite. Both rates come from a second or two, so a small gap may be noise."""
+_COSTLY_SHARE = 0.5
+
+
+def check_feed(feed: FeedSpeed, appetite: float | None, storage: str) -> Finding:
+    """`appetite` is the images a second that the cores can take, where it could be measured."""
+    supply = (
+        f"The loader gives {feed.images_per_second:,.0f} images/s with {feed.workers} "
+        f"worker{'s' * (feed.workers != 1)} ({feed.images_per_core_second:,.0f} a CPU core-second)"
+    )
+    if appetite is None:
+        return Finding("feed", "ok", f"{supply}. No step was timed to compare it with.")
+    message = f"{supply}, and the device takes {appetite:,.0f}"
+    if (share := feed.images_per_second / appetite) >= _ENOUGH:
+        return Finding("feed", "ok", f"{message}.")
+    ways = {
+        f"Raise loader.workers: there are {host.usable_cpus()} CPUs.": feed.workers < host.usable_cpus() - 1,
+        f"Remove or thin out {', '.join(feed.host_transforms)} in augment.transforms.": feed.host_transforms,
+        "Set shards.storage=raw, if there is room.": storage != "raw",
+        "A lower train.image_size or shards.size makes each image cheaper.": True,
+    }
+    remedy = " ".join(way for way, applies in ways.items() if applies)
+    return Finding("feed", "warn", f"{message}: it would wait {1 - share:.0%} of the time.", remedy)
+
+
+def check_transforms(feed: FeedSpeed) -> Finding:
+    if not (costs := feed.host_transforms):
+        return Finding("transforms", "ok", "Every transform is on the fast path.")
+    dearest = sorted(costs, key=costs.__getitem__, reverse=True)
+    share = min(sum(costs.values()) * feed.images_per_core_second, 1.0)
+    each = ", ".join(f"{name} {1000 * costs[name]:.2f} ms" for name in dearest)
+    message = f"Off the fast path, an image costs: {each}. That is {share:.0%} of the loader's work."
+    if share < _COSTLY_SHARE:
+        return Finding("transforms", "ok", message)
+    return Finding(
+        "transforms",
+        "warn",
+        message,
+        f"If the feed falls behind, lower the p of {dearest[0]}, move it after the crop, or remove it.",
+    )

@@ -10,7 +10,7 @@ from foldwise.data.readers import ImageFiles
 from foldwise.data.shards import ShardSet
 from foldwise.data.shards.store import ShardStore
 from foldwise.data.shards.writer import pack, problems_in
-from foldwise.doctor.finding import Finding
+from foldwise.doctor.results import Finding
 
 _IMAGES = 128
 

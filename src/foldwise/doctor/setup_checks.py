@@ -6,7 +6,7 @@ from foldwise.config.training import DeviceConfig
 from foldwise.core import host
 from foldwise.device import hardware
 from foldwise.device.plan import DevicePlan
-from foldwise.doctor.finding import Finding
+from foldwise.doctor.results import Finding
 
 _DEBUGGING = (
     *("PT_XLA_DEBUG", "PT_XLA_DEBUG_LEVEL", "XLA_IR_DEBUG", "XLA_HLO_DEBUG", "XLA_SAVE_TENSORS_FILE"),

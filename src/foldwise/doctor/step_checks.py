@@ -4,8 +4,7 @@ import math
 from collections import defaultdict
 
 from foldwise.core.errors import some
-from foldwise.doctor.finding import Finding
-from foldwise.doctor.measurements import Place, Steps
+from foldwise.doctor.results import Finding, Place, Steps
 
 _MOST_PLACES = 3
 _CURES = {

@@ -12,7 +12,7 @@ import psutil
 import torch
 from torch import Tensor, nn
 
-from foldwise.config.feed import LoaderConfig
+from foldwise.config.images import LoaderConfig
 from foldwise.config.input import InputSpec
 from foldwise.config.recipe import Recipe
 from foldwise.core import host
@@ -21,7 +21,7 @@ from foldwise.data.batch import Batch
 from foldwise.data.competition import Competition
 from foldwise.data.loader import Loader
 from foldwise.device.base import Device
-from foldwise.doctor.measurements import FeedSpeed, Steps, Survey, Trace
+from foldwise.doctor.results import FeedSpeed, Steps, Survey, Trace
 from foldwise.doctor.sample import TrialImages
 from foldwise.doctor.watch import Watch
 from foldwise.runtime.context import WorkerContext

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from foldwise.device.base import Device
-from foldwise.doctor.measurements import Call, Place, Trace
+from foldwise.doctor.results import Call, Place, Trace
 
 _TORCH = Path(torch.__file__).parent
 _READ = "aten::_local_scalar_dense"

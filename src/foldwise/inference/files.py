@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.config.feed import AugmentConfig, LoaderConfig
-from foldwise.config.images import ImageOptions
+from foldwise.config.images import AugmentConfig, ImageOptions, LoaderConfig
 from foldwise.config.input import InputSpec
 from foldwise.core.host import usable_cpus
 from foldwise.data.augment import Pipeline

@@ -5,9 +5,8 @@ import numpy as np
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit
 from foldwise.core.errors import FoldwiseError, OutOfTime
-from foldwise.data.order import steps_per_epoch
-from foldwise.inference.eval_step import EvalStep
-from foldwise.inference.predict import predict
+from foldwise.data.batch import steps_per_epoch
+from foldwise.inference.predict import EvalStep, predict
 from foldwise.inference.tta import Views
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Stopped

@@ -8,9 +8,8 @@ from kagglesdk.datasets.types import dataset_api_service as api
 
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError
-from foldwise.kaggle.client import Kaggle, Refused, message
+from foldwise.kaggle.client import Kaggle, Refused, message, polls, retry
 from foldwise.kaggle.package import Package
-from foldwise.kaggle.retry import polls, retry
 from foldwise.kaggle.transfer import put, upload_fields
 
 _PROCESSING_MINUTES = 60

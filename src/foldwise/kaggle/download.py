@@ -12,9 +12,9 @@ from foldwise.core.files import free_bytes, locked
 from foldwise.core.host import on_kaggle
 from foldwise.core.records import Record
 from foldwise.kaggle import archive
+from foldwise.kaggle.client import Damaged
 from foldwise.kaggle.credentials import HOW_TO_SIGN_IN, find_credentials
 from foldwise.kaggle.mounts import competition_mount
-from foldwise.kaggle.retry import Damaged
 
 _DEMO = "To try foldwise with no account and no data, run `make demo`."
 

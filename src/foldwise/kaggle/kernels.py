@@ -16,10 +16,9 @@ from foldwise.core.errors import FoldwiseError
 from foldwise.core.records import Record, key_of
 from foldwise.kaggle import datasets
 from foldwise.kaggle.archive import is_inside
-from foldwise.kaggle.client import Kaggle, Refused, message, pages
+from foldwise.kaggle.client import Kaggle, RateLimited, Refused, TransientError, message, pages, polls
 from foldwise.kaggle.credentials import redact
 from foldwise.kaggle.package import Package
-from foldwise.kaggle.retry import RateLimited, TransientError, polls
 from foldwise.kaggle.transfer import fetch, open_url
 
 _MACHINES = {"tpu": "TpuV5E8", "gpu": "NvidiaTeslaT4", "cpu": None}

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from foldwise.core.errors import InputError
-from foldwise.core.files import atomic, explained_disk_errors, locked, require_space
+from foldwise.core.files import atomic, digest_of, explained_disk_errors, locked, require_space
 from foldwise.core.records import key_of
 from foldwise.kaggle import unpack
 from foldwise.kaggle.credentials import Credential, find_credentials
@@ -104,8 +104,7 @@ def _own_code() -> Files:
 
 def _digest(name: str, content: Path | bytes, credentials: list[Credential]) -> str:
     if isinstance(content, Path) and content.stat().st_size > _LARGE:
-        with content.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return digest_of(content)
     data = content.read_bytes() if isinstance(content, Path) else content
     for credential in credentials:
         if len(credential.secret) >= _SHORTEST_SECRET and credential.secret.encode() in data:

@@ -10,9 +10,8 @@ from foldwise.artifacts.ledger import Entry
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.kaggle import competitions, kernels, notebooks
-from foldwise.kaggle.client import Kaggle
+from foldwise.kaggle.client import Kaggle, RateLimited, TransientError, polls
 from foldwise.kaggle.package import Package
-from foldwise.kaggle.retry import RateLimited, TransientError, polls
 
 _CSV_MINUTES, _RERUN_MINUTES = 30, 24 * 60
 _LOST_ANSWER_MINUTES = 0.2

@@ -12,8 +12,7 @@ from foldwise.core import console
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.files import explained_disk_errors, require_space
 from foldwise.core.records import key_of
-from foldwise.kaggle.client import Kaggle, translated_errors
-from foldwise.kaggle.retry import Damaged, TransientError, retry
+from foldwise.kaggle.client import Damaged, Kaggle, TransientError, retry, translated_errors
 
 _CHUNK = 1 << 16
 

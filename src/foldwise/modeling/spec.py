@@ -1,12 +1,74 @@
-"""Everything but the weights that is needed to predict. It is stored inside the checkpoint."""
+"""What is needed to predict beside the weights, with how table columns are encoded. A checkpoint holds it."""
+
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
 
 from foldwise.artifacts.task import Task
 from foldwise.config.images import ImageOptions
 from foldwise.config.input import InputSpec
 from foldwise.config.training import ModelConfig
 from foldwise.core.records import Record
-from foldwise.modeling.metadata import Metadata
 from foldwise.targets.output import OutputTransform
+
+_MOST_CATEGORIES = 64
+_WIDTH_STEP = 16
+"""Folds that saw a category more or less still get one shape, and so one compiled step."""
+_MISSING = ("", "nan", "na", "n/a", "null")
+
+
+class _Column(BaseModel):
+    name: str
+    categories: list[str] | None = None
+    """None for a numeric column."""
+    mean: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def fit(cls, text: pd.Series) -> Self:
+        present = text[~text.str.lower().isin(_MISSING)]
+        numbers = _numbers(present)
+        if len(numbers) and np.isfinite(numbers).all():
+            return cls(name=str(text.name), mean=numbers.mean(), spread=numbers.std() or 1.0)
+        commonest = present.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        return cls(name=str(text.name), categories=sorted(commonest.index[:_MOST_CATEGORIES]))
+
+    def encode(self, text: pd.Series) -> np.ndarray:
+        """The value, then a flag for one that is missing or was never seen in training."""
+        if self.categories is None:
+            scaled = (_numbers(text) - self.mean) / self.spread
+            known = np.isfinite(scaled)
+            return np.column_stack([np.where(known, scaled, 0), ~known])
+        codes = pd.Index(self.categories).get_indexer(text)
+        return np.eye(len(self.categories) + 1)[codes]
+
+
+class Metadata(BaseModel):
+    columns: list[_Column] = []
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame) -> Self:
+        return cls(columns=[_Column.fit(table[name]) for name in table.columns])
+
+    @property
+    def width(self) -> int:
+        used = sum(2 if column.categories is None else len(column.categories) + 1 for column in self.columns)
+        return -(-used // _WIDTH_STEP) * _WIDTH_STEP
+
+    def encode(self, table: pd.DataFrame) -> np.ndarray:
+        """float32, (rows, width). A column that the table lacks counts as missing."""
+        encoded = np.zeros((len(table), self.width), np.float32)
+        if self.columns:
+            text = table.reindex(columns=[column.name for column in self.columns], fill_value="")
+            used = np.hstack([column.encode(text[column.name]) for column in self.columns])
+            encoded[:, : used.shape[1]] = used
+        return encoded
+
+
+def _numbers(text: pd.Series) -> np.ndarray:
+    return pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(np.float64, na_value=np.nan)
 
 
 class ModelSpec(Record):

@@ -12,7 +12,7 @@ from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.ledger import Entry
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Epoch
-from foldwise.blending import summary
+from foldwise.blending import assessment
 from foldwise.blending.combine import combiner_for
 from foldwise.blending.members import Truth
 from foldwise.core import console
@@ -70,8 +70,8 @@ def render(found: Findings) -> str:
         lstrip_blocks=True,
     )
     pages.filters |= {
-        "score": summary.number,
-        "span": summary.span,
+        "score": assessment.number,
+        "span": assessment.span,
         "duration": _duration,
         "colour": charts.colour,
     }
@@ -79,7 +79,7 @@ def render(found: Findings) -> str:
     return pages.get_template("page.html").render(
         **vars(found),
         target=target,
-        summary=summary,
+        summary=assessment,
         differences=differences(found.runs),
         place=_scale(found.runs),
         leaderboard=_leaderboard(found.ledger),

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from foldwise.artifacts.runs import Fit, RunFolder
-from foldwise.config.feed import LoaderConfig
+from foldwise.config.images import LoaderConfig
 from foldwise.config.recipe import Recipe
 from foldwise.core import host
 from foldwise.data.competition import Competition

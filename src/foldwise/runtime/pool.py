@@ -16,7 +16,7 @@ from foldwise.config.training import DeviceConfig
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.device.plan import DevicePlan, environment, launched_ranks
-from foldwise.runtime.display import Display
+from foldwise.runtime.heartbeat import Display
 from foldwise.runtime.process import WorkerProcess
 
 _SAVE_SECONDS = 30.0

@@ -11,8 +11,7 @@ from foldwise.config.recipe import Recipe
 from foldwise.core import console, plugins
 from foldwise.core.errors import InputError, suggest
 from foldwise.data.competition import Competition
-from foldwise.modeling.metadata import Metadata
-from foldwise.modeling.spec import ModelSpec
+from foldwise.modeling.spec import Metadata, ModelSpec
 from foldwise.runtime.job import Job, Sources
 from foldwise.targets import target_for
 from foldwise.targets.output import OutputTransform

@@ -1,7 +1,6 @@
 """Unfinished work on disk. The two newest states are kept, each with its checksum in its name."""
 
 import errno
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import torch
 
 from foldwise.artifacts.runs import Epoch
 from foldwise.core import console
-from foldwise.core.files import atomic
+from foldwise.core.files import atomic, digest_of
 from foldwise.core.records import Record
 from foldwise.modeling.backbone import Weights
 
@@ -44,7 +43,8 @@ def save_state(folder: Path, saved: Saved) -> None:
             torch.save({"position": position.dumps(), "learner": saved.state, "best": saved.best}, file)
         except RuntimeError as error:  # Closing its archive, torch hides the OSError of a failed write.
             raise error.__context__ or OSError(errno.EIO, str(error)) from error
-    newest.replace(folder / f"epoch{len(position.history):05}-step{position.step:08}-{_checksum(newest)}.pt")
+    where = f"epoch{len(position.history):05}-step{position.step:08}"
+    newest.replace(folder / f"{where}-{digest_of(newest)[:16]}.pt")
     for old in _states(folder)[_KEPT:]:
         old.unlink()
 
@@ -54,7 +54,7 @@ def load_state(folder: Path) -> Saved | None:
     for leftover in folder.glob(".*.partial"):
         leftover.unlink()
     for path in _states(folder):
-        if path.stem.endswith(_checksum(path)):
+        if path.stem.endswith(digest_of(path)[:16]):
             fields = torch.load(path, weights_only=True)
             return Saved(Position.loads(fields["position"], path), fields["learner"], fields["best"])
         path.replace(path.with_suffix(".damaged"))
@@ -65,8 +65,3 @@ def load_state(folder: Path) -> Saved | None:
 
 def _states(folder: Path) -> list[Path]:
     return sorted(folder.glob("epoch*.pt"), reverse=True)
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

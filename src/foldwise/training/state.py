@@ -15,7 +15,7 @@ from foldwise.core import plugins
 from foldwise.data.augment.on_device import to_input
 from foldwise.data.batch import Batch
 from foldwise.device.base import Device, parameters_of
-from foldwise.inference.eval_step import EvalStep
+from foldwise.inference.predict import EvalStep
 from foldwise.modeling import optimizers
 from foldwise.modeling.backbone import Weights, self_contained
 from foldwise.modeling.losses import Criterion

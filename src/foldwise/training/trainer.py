@@ -14,7 +14,7 @@ from foldwise.artifacts.runs import Epoch, Fit, FitResult
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.core.files import locked
-from foldwise.data.order import steps_per_epoch
+from foldwise.data.batch import steps_per_epoch
 from foldwise.inference.fits import held_out
 from foldwise.inference.tta import Views
 from foldwise.modeling.backbone import Weights

@@ -10,13 +10,12 @@ import psutil
 import pytest
 from feeding import DeepPictures, Pictures, loader_of, pipeline_of, render_crop
 
-from foldwise.config.feed import LoaderConfig
+from foldwise.config.images import LoaderConfig
 from foldwise.core import host
 from foldwise.core.errors import FoldwiseError
-from foldwise.data.batch import Crop
+from foldwise.data.batch import Crop, epoch_order
 from foldwise.data.loader.loader import worker_count
 from foldwise.data.loader.writer import WorkItem
-from foldwise.data.order import epoch_order
 
 ROWS, KEY = np.arange(20, 65), (0, 1, 2)
 

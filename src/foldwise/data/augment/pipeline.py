@@ -10,7 +10,7 @@ from random import Random
 import numpy as np
 from pydantic import ValidationError
 
-from foldwise.config.feed import AugmentConfig
+from foldwise.config.images import AugmentConfig
 from foldwise.config.input import InputSpec
 from foldwise.config.section import Spec
 from foldwise.data.augment import fast

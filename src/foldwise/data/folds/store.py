@@ -1,6 +1,5 @@
 """Folds on disk: folds.csv for people, arrays.npz for foldwise, and folds.json, written last."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +10,13 @@ import pandas as pd
 from foldwise.artifacts.paths import Paths
 from foldwise.config.task import FoldsConfig
 from foldwise.core import console
-from foldwise.core.files import atomic, locked
+from foldwise.core.files import Within, atomic, digest_of, locked
 from foldwise.core.records import Record, key_of
 from foldwise.data.competition import Competition
 from foldwise.data.folds import links
 from foldwise.data.folds.build import build_folds
-from foldwise.data.folds.duplicates import report_duplicates
 from foldwise.data.folds.imported import read_folds
-from foldwise.data.folds.summary import describe_folds, describe_tables
+from foldwise.data.folds.summary import describe_folds, describe_tables, report_duplicates
 from foldwise.data.folds.table import FoldTable
 from foldwise.data.shards.store import ShardStore
 
@@ -31,31 +29,18 @@ class FoldsRecord(Record):
 @dataclass(frozen=True)
 class FoldsFolder:
     path: Path
-
-    @property
-    def table(self) -> Path:
-        return self.path / "folds.csv"
-
-    @property
-    def duplicates(self) -> Path:
-        return self.path / "duplicates.csv"
-
-    @property
-    def _arrays(self) -> Path:
-        return self.path / "arrays.npz"
-
-    @property
-    def _record(self) -> Path:
-        return self.path / "folds.json"
+    table = Within("folds.csv")
+    duplicates = Within("duplicates.csv")
+    _arrays = Within("arrays.npz")
+    _record = Within("folds.json")
 
     def load(self) -> tuple[FoldTable, np.ndarray] | None:
         """The folds and the pairs of duplicates, or None if a file is missing or has changed."""
         if FoldsRecord.find(self._record) != self._describe():
             return None
         with np.load(self._arrays) as arrays:
-            return FoldTable(self.table, arrays["folds"], arrays["groups"], arrays["allowed"]), arrays[
-                "pairs"
-            ]
+            table = FoldTable(self.table, arrays["folds"], arrays["groups"], arrays["allowed"])
+            return table, arrays["pairs"]
 
     def save(self, competition: Competition, table: FoldTable, pairs: np.ndarray) -> None:
         self._keep_edits()
@@ -74,9 +59,7 @@ class FoldsFolder:
 
     def _describe(self) -> FoldsRecord:
         files = filter(Path.is_file, (self.table, self._arrays))
-        return FoldsRecord(
-            digests={file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
-        )
+        return FoldsRecord(digests={file.name: digest_of(file) for file in files})
 
 
 class FoldStore:

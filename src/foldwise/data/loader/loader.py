@@ -7,11 +7,18 @@ from contextlib import AbstractContextManager
 
 import numpy as np
 
-from foldwise.config.feed import LoaderConfig
+from foldwise.config.images import LoaderConfig
 from foldwise.core import host
-from foldwise.data import order
 from foldwise.data.augment import Pipeline
-from foldwise.data.batch import Batch, Crop, Images
+from foldwise.data.batch import (
+    Batch,
+    Crop,
+    Images,
+    augment_seeds,
+    core_share,
+    epoch_order,
+    in_batches,
+)
 from foldwise.data.loader.pool import Pool
 from foldwise.data.loader.writer import BatchWriter, Buffer, WorkItem
 
@@ -66,8 +73,8 @@ class Loader(AbstractContextManager["Loader"]):
         start_step: int = 0,
     ) -> Iterator[Batch]:
         """One shuffled, augmented epoch: a pure function of the arguments."""
-        steps, mask = order.epoch_order(rows, self._global_batch, key, weights)
-        seeds = order.augment_seeds(steps.shape, key)
+        steps, mask = epoch_order(rows, self._global_batch, key, weights)
+        seeds = augment_seeds(steps.shape, key)
         steps, mask, seeds = (self._own(each[start_step:]) for each in (steps, mask, seeds))
         for step, buffer in enumerate(self._filled(steps, seeds, [Crop()])):
             effects = buffer.effects if self._writer.effect_columns else None
@@ -75,12 +82,12 @@ class Loader(AbstractContextManager["Loader"]):
 
     def evaluate(self, rows: np.ndarray, crops: Sequence[Crop] = (Crop(),)) -> Iterator[tuple[Batch, ...]]:
         """`rows` in order and not augmented, as one Batch for each crop. Each image is read once."""
-        steps, mask = map(self._own, order.in_batches(rows, self._global_batch))
+        steps, mask = map(self._own, in_batches(rows, self._global_batch))
         for step, buffer in enumerate(self._filled(steps, None, crops)):
             yield tuple(Batch(images, steps[step], mask[step]) for images in buffer.images)
 
     def _own(self, array: np.ndarray) -> np.ndarray:
-        return order.core_share(array, *self._share)
+        return core_share(array, *self._share)
 
     def _filled(self, steps: np.ndarray, seeds: np.ndarray | None, crops: Sequence[Crop]) -> Iterator[Buffer]:
         """A finished buffer for the rows of each of `steps`. With `seeds` it is augmented."""

@@ -9,7 +9,7 @@ from foldwise.config.training import DeviceConfig, TrainConfig
 from foldwise.core import console
 from foldwise.data.competition import Competition
 from foldwise.device.plan import check_batch, choose
-from foldwise.doctor.finding import Finding
+from foldwise.doctor.results import Finding
 from foldwise.doctor.target.compiler import GIB, Estimate, Tpu, estimate
 from foldwise.runtime.pool import WorkerPool
 

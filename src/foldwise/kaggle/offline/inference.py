@@ -6,16 +6,15 @@ from time import monotonic
 import numpy as np
 import torch
 
-from foldwise.blending.combine import combine
+from foldwise.blending.combine import combiner_for
 from foldwise.config.training import DeviceConfig
 from foldwise.core import console
 from foldwise.data.competition import Competition
 from foldwise.device import open_device
 from foldwise.inference import pacing
-from foldwise.inference.eval_step import EvalStep
 from foldwise.inference.files import DecodedFiles
 from foldwise.inference.pacing import Effort, Timing
-from foldwise.inference.predict import predict
+from foldwise.inference.predict import EvalStep, predict
 from foldwise.kaggle.mounts import is_rerun
 from foldwise.kaggle.offline.records import BundleRecord
 
@@ -64,9 +63,8 @@ class Inference:
         values = np.tile(self._bundle.prior, (len(self._test.ids), 1))
         if self.done:
             parts = [self._values[member.name][: self.done] for member in kept]
-            values[: self.done] = combine(
-                self._bundle.task, self._bundle.method, [m.weight for m in kept], parts
-            )
+            combiner = combiner_for(self._bundle.task, self._bundle.method, [m.weight for m in kept])
+            values[: self.done] = combiner.predict(parts)
         return values
 
     def peak_device_memory(self) -> int | None:

@@ -1,6 +1,6 @@
 """What a bundle says about itself, and what a run of it reports."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from foldwise.artifacts.task import Task
 from foldwise.config.ensemble import Method
@@ -13,9 +13,7 @@ USABLE_SHARE = 0.95
 """Of the time limit. The rest covers the notebook's start, and writing the submission."""
 
 
-class BundledRun(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
+class BundledRun(BaseModel, frozen=True):
     name: str
     weight: float
     checkpoints: tuple[str, ...]

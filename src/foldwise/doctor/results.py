@@ -1,8 +1,10 @@
-"""What the child measures and the parent judges. Nothing here imports torch."""
+"""What the worker measures, and what a check has to say of it. Nothing here imports torch."""
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from foldwise.core.errors import FoldwiseError, OutOfTime
 
 
 @dataclass(frozen=True)
@@ -68,3 +70,19 @@ class Steps:
     """For one batch, as is `step_seconds`."""
     compile_seconds: float
     peak_bytes: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    level: Literal["ok", "warn", "fail"]
+    """A run would work but waste the device after a `warn`, and would not work after a `fail`."""
+    message: str
+    remedy: str = ""
+
+    @classmethod
+    def of(cls, check: str, error: FoldwiseError) -> "Finding":
+        """The failure as a finding. A request to stop is none, and goes on up."""
+        if isinstance(error, OutOfTime):
+            raise error
+        return cls(check, "fail", error.problem, error.remedy)
