@@ -7,11 +7,11 @@ READY := .venv/.ready
 VERBS := download folds shards train predict ensemble run submit kernel bundle rehearse doctor report
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test lint bench $(VERBS)
+.PHONY: help setup demo test test-all lint bench $(VERBS)
 
 help: ## List these targets
 	@echo 'make TARGET [CONFIG=$(CONFIG)] [FOLD=0] [SET="key=value ..."]'
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "  %-10s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-10s%s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 setup: $(READY) ## Create .venv from requirements.txt (every other target does this first)
 
@@ -41,7 +41,10 @@ OPTIONS = $(if $(FOLD),--fold $(FOLD)) $(if $(call given,TARGET),--target $(TARG
 $(VERBS): $(READY)
 	@$(BIN)/foldwise $@ $(call quoted,$(CONFIG)) $(SET) $(OPTIONS)
 
-test: $(READY) ## Run the tests [ARGS="-k resume"]
+test: $(READY) ## Run the tests, but for the slow ones [ARGS="-k resume"]
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-all: $(READY) ## Run all of them
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(READY) ## Check style, types and the direction of imports
