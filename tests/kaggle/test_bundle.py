@@ -216,6 +216,12 @@ def test_a_rehearsal_has_no_network_no_key_and_no_torch_xla(kaggle, tmp_path, mo
     assert not kaggle.calls
 
 
+def test_the_rerun_starts_without_the_kaggle_client(tmp_path):
+    source = str(Path(foldwise.__file__).parents[1])
+    script = f"import sys; sys.path.insert(0, {source!r}); import foldwise.commands.infer"
+    assert run_offline(script, tmp_path) == 0
+
+
 def test_a_blend_that_cannot_be_rerun_is_refused(blend):
     files = {"oof": "data/runs/small/oof.csv", "test": "data/runs/small/test.csv"}
     foldwise.ensemble(blend, f"ensemble.members={json.dumps(['toy', files])}")

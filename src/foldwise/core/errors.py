@@ -28,6 +28,19 @@ class OutOfTime(FoldwiseError):
     """The run stopped before its time limit, or when asked to, with everything saved."""
 
 
+class TransientError(FoldwiseError):
+    """A failure that may pass by itself. The request may or may not have taken effect."""
+
+    def __init__(self, problem: str, *, pause: float | None = None, progressed: bool = False) -> None:
+        super().__init__(problem, "Check the connection and any proxy, then run the same command again.")
+        self.pause = pause
+        self.progressed = progressed
+
+
+class Damaged(TransientError):
+    """The bytes that arrived are not the file."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A remedy for a name that is not among `choices`: the nearest one, or else some of them."""
     known = {choice.lower(): choice for choice in choices}

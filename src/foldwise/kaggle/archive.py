@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError
+from foldwise.core.errors import Damaged, FoldwiseError
 from foldwise.core.files import explained_disk_errors
-from foldwise.kaggle.client import Damaged
 
 _TABLES = (".csv", ".tsv", ".json", ".txt")
 _CHUNK = 1 << 20

@@ -18,7 +18,7 @@ from kagglesdk.security.types.oauth_service import IntrospectTokenRequest
 from requests.adapters import HTTPAdapter
 
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError, InputError
+from foldwise.core.errors import FoldwiseError, InputError, TransientError
 from foldwise.kaggle.credentials import HOW_TO_SIGN_IN, Credential, redact, require_credentials
 
 T = TypeVar("T")
@@ -27,25 +27,12 @@ _ATTEMPTS = 6
 _LONGEST_PAUSE = 600.0
 
 
-class TransientError(FoldwiseError):
-    """A failure that may pass by itself. The request may or may not have taken effect."""
-
-    def __init__(self, problem: str, *, pause: float | None = None, progressed: bool = False) -> None:
-        super().__init__(problem, "Check the connection and any proxy, then run the same command again.")
-        self.pause = pause
-        self.progressed = progressed
-
-
 class RateLimited(TransientError):
     """Kaggle turned the request away unread, so it is always safe to repeat."""
 
     def __init__(self, pause: float | None) -> None:
         super().__init__("Kaggle is getting too many requests from this account (429).", pause=pause)
         self.remedy = "Wait some minutes, then run the same command again."
-
-
-class Damaged(TransientError):
-    """The bytes that arrived are not the file."""
 
 
 def retry(action: Callable[[], T], through: type[TransientError] = TransientError) -> T:

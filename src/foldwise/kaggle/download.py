@@ -7,12 +7,11 @@ from pathlib import Path
 from foldwise.artifacts.paths import Paths
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
-from foldwise.core.errors import InputError
+from foldwise.core.errors import Damaged, InputError
 from foldwise.core.files import free_bytes, locked
 from foldwise.core.host import on_kaggle
 from foldwise.core.records import Record
 from foldwise.kaggle import archive
-from foldwise.kaggle.client import Damaged
 from foldwise.kaggle.credentials import HOW_TO_SIGN_IN, find_credentials
 from foldwise.kaggle.mounts import competition_mount
 

@@ -12,11 +12,11 @@ from typing import Literal
 from kagglesdk.kernels.types import kernels_api_service as api
 
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError
+from foldwise.core.errors import FoldwiseError, TransientError
 from foldwise.core.records import Record, key_of
 from foldwise.kaggle import datasets
 from foldwise.kaggle.archive import is_inside
-from foldwise.kaggle.client import Kaggle, RateLimited, Refused, TransientError, message, pages, polls
+from foldwise.kaggle.client import Kaggle, RateLimited, Refused, message, pages, polls
 from foldwise.kaggle.credentials import redact
 from foldwise.kaggle.package import Package
 from foldwise.kaggle.transfer import fetch, open_url

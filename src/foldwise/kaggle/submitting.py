@@ -8,9 +8,9 @@ from pathlib import Path
 from foldwise.artifacts import ledger
 from foldwise.artifacts.ledger import Entry
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError, InputError
+from foldwise.core.errors import FoldwiseError, InputError, TransientError
 from foldwise.kaggle import competitions, kernels, notebooks
-from foldwise.kaggle.client import Kaggle, RateLimited, TransientError, polls
+from foldwise.kaggle.client import Kaggle, RateLimited, polls
 from foldwise.kaggle.package import Package
 
 _CSV_MINUTES, _RERUN_MINUTES = 30, 24 * 60

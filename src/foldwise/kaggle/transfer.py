@@ -9,10 +9,10 @@ import requests
 from urllib3.exceptions import HTTPError as Urllib3Error
 
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError
+from foldwise.core.errors import Damaged, FoldwiseError, TransientError
 from foldwise.core.files import explained_disk_errors, require_space
 from foldwise.core.records import key_of
-from foldwise.kaggle.client import Damaged, Kaggle, TransientError, retry, translated_errors
+from foldwise.kaggle.client import Kaggle, retry, translated_errors
 
 _CHUNK = 1 << 16
 
