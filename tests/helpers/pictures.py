@@ -4,6 +4,7 @@ import io
 import struct
 
 import cv2
+import google_crc32c
 import numpy as np
 from PIL import Image
 
@@ -59,8 +60,10 @@ def dicom(pixels, photometric="MONOCHROME2", bits=None, compression=None, **tags
     return buffer.getvalue()
 
 
-def tfrecord(examples):
-    """Checksums are left at zero."""
+def tfrecord(examples, checksums=True):
+    def checksum(data):
+        crc = google_crc32c.value(data)
+        return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32 * checksums)
 
     def varint(value):
         return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + varint(value >> 7)
@@ -78,7 +81,8 @@ def tfrecord(examples):
             field(1, field(1, key.encode()) + field(2, feature(value))) for key, value in example.items()
         )
         data = field(1, b"".join(entries))
-        return struct.pack("<QI", len(data), 0) + data + bytes(4)
+        length = struct.pack("<Q", len(data))
+        return length + checksum(length) + data + checksum(data)
 
     return b"".join(map(record, examples))
 

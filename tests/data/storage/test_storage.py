@@ -83,6 +83,7 @@ def test_links_are_followed_but_not_in_circles(folder):
     (folder / "linked").symlink_to(folder / "images/deep")
     assert list(Root(str(folder)).files()) == [
         "images/a b.png",
+        "images/broken.png",
         "images/deep/é#2.png",
         "linked/é#2.png",
         "train.csv",

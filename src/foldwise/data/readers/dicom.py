@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _PIXEL_DATA_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
 _HEADER_BYTES = 16_384
 _ROWS_A_JOB = 16
+_NARROW_WINDOW = 64
 
 
 class DicomReader(Reader):
@@ -156,34 +157,47 @@ def _colour_jpeg(dataset: "Dataset") -> bytes | None:
 
 
 def _eight_bit(dataset: "Dataset", options: ImageOptions) -> np.ndarray:
-    tools = _pydicom().pixels
-    stored = tools.pixel_array(dataset, index=_frame_count(dataset) // 2)
+    stored = _pydicom().pixels.pixel_array(dataset, index=_frame_count(dataset) // 2)
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
-        colours = tools.apply_color_lut(stored, dataset)[..., :3]
-        return _top_byte(colours, 16 if colours.dtype.itemsize > 1 and _has_deep_palette(dataset) else 8)
+        return _from_palette(dataset, stored)
     if stored.ndim == 3:
-        return _top_byte(stored, dataset.BitsStored)
+        if options.windows and dataset.BitsStored > 8:
+            return pixels.windowed(stored, options.windows)
+        return _as_bytes(stored, dataset.BitsStored)
     grey = _grey(dataset, stored, options)
     return 255 - grey if dataset.PhotometricInterpretation == "MONOCHROME1" else grey
 
 
-def _has_deep_palette(dataset: "Dataset") -> bool:
-    return dataset.RedPaletteColorLookupTableDescriptor[2] > 8
+def _from_palette(dataset: "Dataset", stored: np.ndarray) -> np.ndarray:
+    if not dataset.file_meta.TransferSyntaxUID.is_little_endian:
+        # pydicom takes every table as little-endian.
+        for colour in ("Red", "Green", "Blue"):
+            if (name := f"{colour}PaletteColorLookupTableData") in dataset:
+                dataset[name].value = np.frombuffer(dataset[name].value, ">u2").astype("<u2").tobytes()
+    look_up = _pydicom().pixels.apply_color_lut
+    # Files disagree with their own descriptors, both ways, about 8-bit colours in 16-bit entries.
+    is_deep = look_up(np.arange(1 << 16), dataset)[..., :3].max() > 255
+    return _as_bytes(look_up(stored, dataset)[..., :3], 16 if is_deep else 8)
 
 
-def _top_byte(values: np.ndarray, bits: int) -> np.ndarray:
-    return (values >> max(0, bits - 8)).astype(np.uint8)
+def _as_bytes(values: np.ndarray, bits: int) -> np.ndarray:
+    """The whole range of `bits` becomes 0 to 255."""
+    if bits < 8:
+        return pixels.windowed(values, [pixels.between(0, 2**bits - 1)])
+    return (values >> bits - 8).astype(np.uint8)
 
 
 def _grey(dataset: "Dataset", stored: np.ndarray, options: ImageOptions) -> np.ndarray:
     values = _rescaled(dataset, stored)
-    if windows := options.windows or _own_window(dataset):
-        return pixels.windowed(values, windows)
+    if options.windows:
+        return pixels.windowed(values, options.windows)
+    if (shown := _in_own_window(dataset, values)) is not None:
+        return shown
     if dataset.get("VOILUTSequence"):
         bits = dataset.VOILUTSequence[0].LUTDescriptor[2]
-        return _top_byte(_pydicom().pixels.apply_voi(values.astype(np.int32), dataset), bits)
+        return _as_bytes(_pydicom().pixels.apply_voi(values.astype(np.int32), dataset), bits)
     if stored.dtype == np.uint8:
-        return stored
+        return _as_bytes(stored, dataset.BitsStored)
     padding = dataset.get("PixelPaddingValue", -2000 if dataset.get("Modality") == "CT" else None)
     return pixels.windowed(values, [pixels.extent(values[stored != padding])])
 
@@ -206,18 +220,33 @@ def _has_wrapped_air(dataset: "Dataset", stored: np.ndarray) -> bool:
     return all(np.median(edge) > 3000 for edge in (stored[0], stored[:, 0], stored[:, -1]))
 
 
-def _own_window(dataset: "Dataset") -> list[pixels.Window]:
-    centre, width = (
-        _number(dataset, name, "FrameVOILUTSequence") for name in ("WindowCenter", "WindowWidth")
-    )
-    return [(centre, width)] if centre is not None and width and width > 0 else []
+def _in_own_window(dataset: "Dataset", values: np.ndarray) -> np.ndarray | None:
+    """Through the header's first window, by the functions of DICOM PS3.3 C.11.2.1."""
+    group = "FrameVOILUTSequence"
+    centre, width = _number(dataset, "WindowCenter", group), _number(dataset, "WindowWidth", group)
+    if centre is None or not width or width < 0:
+        return None
+    function = str(_value(dataset, "VOILUTFunction", group) or "LINEAR").upper()
+    if function == "SIGMOID":
+        return pixels.windowed(np.tanh(2 * (values - centre) / width), [pixels.between(-1, 1)])
+    if function == "LINEAR" and 1 <= width < _NARROW_WINDOW:
+        # This function ends one value early, which shows only in a narrow window.
+        centre, width = centre - 0.5, (width - 1) or 0.5
+    return pixels.windowed(values, [(centre, width)])
 
 
 def _number(dataset: "Dataset", name: str, group: str) -> float | None:
-    """A tag's first value. Enhanced DICOM keeps it in the sequence `group`, which all frames share."""
-    for shared in dataset.get("SharedFunctionalGroupsSequence") or ():
-        if name not in dataset and shared.get(group):
-            dataset = shared[group][0]
+    value = _value(dataset, name, group)
+    return None if value is None else float(value)
+
+
+def _value(dataset: "Dataset", name: str, group: str) -> Any:
+    """A tag's first value. Enhanced DICOM keeps it in the sequence `group`, of each frame or of all."""
+    middle = _frame_count(dataset) // 2
+    own = (dataset.get("PerFrameFunctionalGroupsSequence") or [])[middle : middle + 1]
+    for groups in (*(dataset.get("SharedFunctionalGroupsSequence") or ()), *own):
+        if name not in dataset and groups.get(group):
+            dataset = groups[group][0]
     if name not in dataset or dataset[name].is_empty:
         return None
-    return float(dataset[name][0] if dataset[name].VM > 1 else dataset[name].value)
+    return dataset[name][0] if dataset[name].VM > 1 else dataset[name].value

@@ -18,10 +18,10 @@ from foldwise.core.errors import InputError
 from foldwise.core.files import atomic
 from foldwise.core.records import key_of
 from foldwise.data.readers.matching import is_image, is_tfrecord, match
-from foldwise.data.readers.reader import UnreadableImage, reader_for
+from foldwise.data.readers.reader import UnreadableImage, max_bytes, reader_for
 from foldwise.data.readers.tfrecord import RecordFile, Span
 from foldwise.data.readers.workers import DecodePool
-from foldwise.data.storage import FileInfo, Root, UnreadableFile
+from foldwise.data.storage import FileInfo, Root, UnreadableFile, as_text
 
 T = TypeVar("T")
 
@@ -48,15 +48,22 @@ class ImageFolder:
 class Source:
     """One folder's images. Rows count from its first id."""
 
-    def __init__(self, folder: ImageFolder, cache: Path | None = None) -> None:
+    def __init__(
+        self, folder: ImageFolder, cache: Path | None = None, options: ImageOptions | None = None
+    ) -> None:
         self.folder = folder
+        self._max_bytes = max_bytes(options or ImageOptions())
         self.root = Root(folder.root)
         self.place = self.root.show(folder.path)
         self.is_remote = self.root.is_remote(folder.path)
         self._records: dict[str, tuple[RecordFile, Span]] = {}
+        self._spoilt: dict[str, str] = {}
         listing = self._list(cache) if len(folder.ids) else {}
         self._example = next((name for name in listing if is_image(name)), next(iter(listing), None))
-        self._names, self._ambiguous = match(folder.ids.tolist(), listing, folder.path)
+        names, self._ambiguous = match(folder.ids.tolist(), listing, folder.path)
+        self._names = [name if name and listing[name].size >= 0 else None for name in names]
+        self._unusable = {row: name for row, name in enumerate(names) if name and not self._names[row]}
+        self._hint = self._other_causes(listing, names) if None in names else ""
         self.sizes = np.array([listing[name].size if name else -1 for name in self._names], dtype=np.int64)
         """In bytes; -1 where there is no image."""
         self.stamps = np.array([_stamp(name, listing) for name in self._names], dtype=np.uint64)
@@ -66,6 +73,11 @@ class Source:
         """The image's encoded bytes, or at least the first `limit` of them."""
         if (name := self._names[row]) is None:
             raise UnreadableImage(self.why_missing(row))
+        if limit < 0 and self.sizes[row] > self._max_bytes:
+            raise UnreadableImage(
+                f"{self.show(row)}: it has {console.size(self.sizes[row])}, and a file of over "
+                f"{console.size(self._max_bytes)} is not decoded (task.images.max_pixels moves the limit)"
+            )
         try:
             if name in self._records:
                 file, span = self._records[name]
@@ -78,7 +90,7 @@ class Source:
         name = self._names[row] or self.folder.ids[row]
         if name in self._records:
             return f'"{name}" in {self.root.show(self._records[name][0].path)}'
-        return f"{self.place}/{name}"
+        return as_text(f"{self.place}/{name}")
 
     def nothing_found(self, need: str = "") -> InputError:
         """For a folder that has none of its images, which is a mistake in the config and not in the files."""
@@ -87,12 +99,17 @@ class Source:
         if 0 in self._ambiguous:
             problem = f"{folder.table}, row {folder.lines[0]}: {self.why_missing(0)}"
             remedy = f"Point {folder.config_key} at a folder with one file for each id."
+        elif 0 in self._unusable:
+            problem = f"{folder.table}, row {folder.lines[0]}: {self.why_missing(0)}"
+            remedy = "No other image there can be read either. Mount their disk, or fetch them again."
         elif self._example:
             problem = (
                 f"{folder.table}, row {folder.lines[0]}: {self.why_missing(0)}, nor for any other of its "
-                f'{len(folder.ids):,} ids. The images there have names like "{self._example}"'
+                f'{len(folder.ids):,} ids. The images there have names like "{as_text(self._example)}"'
             )
             remedy = f"Check task.id and {folder.config_key}."
+        elif link := self.root.broken_link(folder.path):
+            problem, remedy = link, "Mount its disk, or mend the link."
         elif self.root.exists(folder.path):
             problem = f"{self.place}/ holds no images, and {folder.table} asks for {len(folder.ids):,}"
         else:
@@ -102,7 +119,19 @@ class Source:
     def why_missing(self, row: int) -> str:
         if row in self._ambiguous:
             return f'id "{self.folder.ids[row]}" fits several files in {self.place}/: {self._ambiguous[row]}'
-        return f'no image for id "{self.folder.ids[row]}" in {self.place}/'
+        if (name := self._unusable.get(row)) in self._spoilt:
+            return f'"{name}" in {self._spoilt[name]}: its record has a wrong checksum'
+        link = name and self.root.broken_link(posixpath.join(self.folder.path, name))
+        return link or f'no image for id "{self.folder.ids[row]}" in {self.place}/{self._hint}'
+
+    def _other_causes(self, listing: dict[str, FileInfo], found: list[str | None]) -> str:
+        """What may be hiding the images that were not found."""
+        for name in sorted(listing.keys() - set(found)):
+            if listing[name].size < 0 and not is_image(name) and name not in self._spoilt:
+                return f" ({self.root.broken_link(posixpath.join(self.folder.path, name))})"
+            if as_text(name) != name:
+                return f' (the name "{as_text(name)}" there is not UTF-8: rename it, as convmv does)'
+        return ""
 
     def _list(self, cache: Path | None) -> dict[str, FileInfo]:
         path = self.folder.path
@@ -118,11 +147,13 @@ class Source:
         listing = {}
         for path, info in files.items():
             file = RecordFile(self.root, path)
-            index = file.index(cache and cache / f"tfrecord-{key_of(self.root.show(path), info)}.json")
+            index = file.index(cache and cache / f"tfrecord-{key_of(self.root.show(path), info, 'crc')}.json")
             if not index.is_whole:
-                console.warn(
-                    f"{self.root.show(path)} is cut short or damaged after {len(index.images):,} images."
-                )
+                fault = "damaged, and is left with" if index.spoilt else "cut short or damaged after"
+                console.warn(f"{self.root.show(path)} is {fault} {len(index.images):,} images.")
+            for id_ in index.spoilt:
+                self._spoilt[id_] = self.root.show(path)
+                listing.setdefault(id_, FileInfo(-1, ""))
             for id_, (start, end) in index.images.items():
                 self._records[id_] = file, (start, end)
                 listing[id_] = FileInfo(end - start, f"{path} {info.stamp}")
@@ -136,7 +167,7 @@ class ImageFiles:
         self, folders: Sequence[ImageFolder], options: ImageOptions, cache: Path | None = None
     ) -> None:
         self.options = options
-        self.sources = [Source(folder, cache) for folder in folders]
+        self.sources = [Source(folder, cache, options) for folder in folders]
         self._starts = [0, *accumulate(len(folder.ids) for folder in folders)]
         self.sizes = np.concatenate([np.empty(0, np.int64), *(source.sizes for source in self.sources)])
         """Each row's file size; -1 where there is no file."""

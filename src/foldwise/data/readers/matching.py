@@ -1,14 +1,18 @@
 """Which file an id means."""
 
 import posixpath
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
 
 from foldwise.core.errors import some
 from foldwise.data.readers.reader import readers
+from foldwise.data.storage import as_text
 
-_RECORD_SUFFIXES = tuple(f".tfrec{rest}{zipped}" for rest in ("", "ord", "ords") for zipped in ("", ".gz"))
+_RECORD_SUFFIXES = tuple(
+    f".tfrec{rest}{zipped}" for rest in ("", "ord", "ords") for zipped in ("", ".gz", ".gzip", ".zlib", ".zz")
+)
 
 
 @cache
@@ -34,14 +38,27 @@ def stem(name: str) -> str:
     return name.rpartition(".")[0] if is_image(name) else name
 
 
+def composed(name: str) -> str:
+    """One spelling for names that look the same. macOS writes an accent as a letter and a mark."""
+    return name if name.isascii() else unicodedata.normalize("NFC", as_text(name))
+
+
+def _loosely(name: str) -> str:
+    return stem(composed(name)).lower()
+
+
 # From the strictest to the loosest: how an id is spelt, and how a file's path is spelt to meet it.
 _SPELLINGS: tuple[tuple[Callable[[str], str], Callable[[str], str]], ...] = (
     (str, str),
     (str, stem),
     (str, posixpath.basename),
     (str, lambda name: stem(posixpath.basename(name))),
-    (lambda id_: stem(id_).lower(), lambda name: stem(name).lower()),
-    (lambda id_: stem(id_).lower(), lambda name: stem(posixpath.basename(name)).lower()),
+    (composed, composed),
+    (composed, lambda name: stem(composed(name))),
+    (composed, lambda name: posixpath.basename(composed(name))),
+    (composed, lambda name: stem(posixpath.basename(composed(name)))),
+    (_loosely, _loosely),
+    (_loosely, lambda name: _loosely(posixpath.basename(name))),
 )
 
 
@@ -60,7 +77,7 @@ def match(ids: Sequence[str], names: Collection[str], folder: str) -> tuple[list
         spelt, clashes = _by_spelling((name for name in names if name not in taken), spell_name)
         for row in rows:
             if (spelling := spell_id(wanted[row])) in clashes:
-                ambiguous[row] = some([spelt[spelling], *clashes[spelling]])
+                ambiguous[row] = as_text(some([spelt[spelling], *clashes[spelling]]))
             else:
                 found[row] = spelt.get(spelling)
     return found, ambiguous

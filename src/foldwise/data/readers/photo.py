@@ -6,8 +6,9 @@ import re
 import warnings
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from foldwise.config.images import ImageOptions
 from foldwise.data.readers import pixels
@@ -15,9 +16,12 @@ from foldwise.data.readers.reader import Reader, UnreadableImage, check_pixels
 
 # Pillow has only a process-wide limit, which would refuse what task.images.max_pixels allows.
 Image.MAX_IMAGE_PIXELS = None
+# A scanner's colour profile or an editor's history outgrows the default of 1 MB.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Remarks on sloppy EXIF, one for each photo.
 
 _JPEG = ("JPEG", "MPO")
+_MAY_BE_DEEP = ("PNG", "TIFF", "PPM", "JPEG2000")
 # An eighth of a 4000 px side is 500. Stretching that to 512 saves a third of the time, and does not show.
 _NEAR_ENOUGH = 0.97
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
@@ -52,6 +56,8 @@ class PhotoReader(Reader):
             check_pixels(*image.size, options.max_pixels)
             if image.format in _JPEG:
                 _check_markers(data)
+            if options.windows and (deep := _deep_colour(image, data)) is not None:
+                return _upright(_over_white(deep, options.windows), _orientation(image))
             return _upright(_shrunk(image, size, options.windows), _orientation(image))
 
     def explain(self, error: Exception, data: bytes) -> str:
@@ -106,6 +112,22 @@ def _eight_bit(image: Image.Image, windows: Sequence[pixels.Window]) -> np.ndarr
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
+
+
+def _deep_colour(image: Image.Image, data: bytes) -> np.ndarray | None:
+    """The BGR or BGRA values of colour with over 8 bits, of which Pillow keeps only the top eight."""
+    if image.format not in _MAY_BE_DEEP or image.mode not in ("RGB", "RGBA", "LA"):
+        return None
+    image.load()  # It names any damage, and turns a TIFF upright as OpenCV does.
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    return values if values is not None and values.dtype == np.uint16 and values.ndim == 3 else None
+
+
+def _over_white(deep: np.ndarray, windows: Sequence[pixels.Window]) -> np.ndarray:
+    colour = pixels.windowed(deep[..., 2::-1], windows)
+    if deep.shape[2] == 3:
+        return colour
+    return _eight_bit(Image.fromarray(np.dstack([colour, (deep[..., 3] >> 8).astype(np.uint8)])), ())
 
 
 def _full_scale(values: np.ndarray) -> pixels.Window:

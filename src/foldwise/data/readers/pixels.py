@@ -39,14 +39,15 @@ def as_rgb(image: np.ndarray) -> np.ndarray:
 
 
 def windowed(values: np.ndarray, windows: Sequence[Window]) -> np.ndarray:
-    """uint8: grey for one window, a channel a window for three."""
+    """uint8. One window serves all channels. Three serve one each, and so make grey into colour."""
     values = values.astype(np.float32, copy=False)
     if not np.isfinite(values).all():
         values = np.nan_to_num(values, nan=-np.inf)
     channels = []
-    for centre, width in windows:
+    for channel, (centre, width) in enumerate(windows):
+        plane = values[..., channel] if values.ndim == 3 and len(windows) > 1 else values
         low = centre - width / 2
-        scaled = (values.clip(low, low + width) - low) * np.float32(255 / width)
+        scaled = (plane.clip(low, low + width) - low) * np.float32(255 / width)
         channels.append(np.rint(scaled).astype(np.uint8))
     return channels[0] if len(channels) == 1 else cv2.merge(channels)
 

@@ -60,6 +60,11 @@ def reader_for(data: bytes) -> Reader:
     return next(reader for reader in readers() if reader.recognises(data))
 
 
+def max_bytes(options: ImageOptions) -> int:
+    """A file is decoded whole, in memory. Eight bytes hold a pixel of any photo, uncompressed."""
+    return max(10**9, 8 * options.max_pixels)
+
+
 def check_pixels(width: int, height: int, limit: int) -> None:
     if width * height > limit:
         raise UnreadableImage(f"{width:,} x {height:,} pixels is over task.images.max_pixels ({limit:,})")

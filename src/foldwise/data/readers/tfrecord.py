@@ -4,10 +4,12 @@ A file is a run of records: an 8-byte length, a checksum, a tf.train.Example in 
 """
 
 import mmap
+import struct
 import tempfile
 import threading
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -18,8 +20,11 @@ from foldwise.data.storage import Root
 
 _IMAGE_FEATURES = ("image", "image/encoded", "image_raw", "img", "image_bytes")
 _ID_FEATURES = ("image_name", "image_id", "id", "filename", "image/filename", "StudyInstanceUID", "name")
-_HEADER_BYTES, _FOOTER_BYTES = 12, 4
-_GZIP = b"\x1f\x8b\x08"
+_HEADER = struct.Struct("<QI")
+_FOOTER_BYTES = 4
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_CHUNK_BYTES = 1 << 22
+_DAMAGE = (ValueError, IndexError, KeyError)
 
 Span = tuple[int, int]
 """A start and an end, in bytes."""
@@ -28,6 +33,8 @@ Span = tuple[int, int]
 class RecordIndex(Record):
     images: dict[str, Span]
     is_whole: bool
+    spoilt: tuple[str, ...] = ()
+    """The ids of the records that fail their checksum, as far as those can still be read."""
 
 
 class RecordFile:
@@ -52,18 +59,24 @@ class RecordFile:
 
     def _scan(self) -> RecordIndex:
         """Where each id's image lies, as far as the file is sound."""
-        data, start, images = self._mapped(), 0, {}
+        data, start, images, spoilt, is_whole = self._mapped(), 0, {}, [], True
         try:
             while start < len(data):
-                end = start + _HEADER_BYTES + int.from_bytes(data[start : start + 8], "little")
-                if end + _FOOTER_BYTES > len(data):
+                if (length := _length(data[start : start + _HEADER.size])) is None:
+                    raise ValueError("a damaged length")
+                body = start + _HEADER.size, start + _HEADER.size + length
+                if (start := body[1] + _FOOTER_BYTES) > len(data):
                     raise ValueError("a record runs past the end")
-                id_, span = self._image(data, dict(_features(data, (start + _HEADER_BYTES, end))))
-                images[id_] = span
-                start = end + _FOOTER_BYTES
-        except (ValueError, IndexError, KeyError):
-            return RecordIndex(images=images, is_whole=False)
-        return RecordIndex(images=images, is_whole=True)
+                if _is_sound(data, body):
+                    id_, span = self._image(data, dict(_features(data, body)))
+                    images[id_] = span
+                    continue
+                is_whole = False
+                with suppress(InputError, *_DAMAGE):
+                    spoilt.append(self._image(data, dict(_features(data, body)))[0])
+        except _DAMAGE:
+            is_whole = False
+        return RecordIndex(images=images, is_whole=is_whole, spoilt=tuple(spoilt))
 
     def _image(self, data: mmap.mmap | bytes, features: dict[str, Span | int]) -> tuple[str, Span]:
         image = next((features[name] for name in _IMAGE_FEATURES if name in features), None)
@@ -85,8 +98,10 @@ class RecordFile:
             return self._content
 
     def _open(self) -> mmap.mmap | bytes:
-        is_gzip = self.root.read(self.path, len(_GZIP)) == _GZIP
-        if not is_gzip and (path := self.root.on_disk(self.path)):
+        head = self.root.read(self.path, _HEADER.size)
+        # A length can look like the start of a compressed stream, but then its checksum follows it.
+        is_compressed = _length(head) is None and _starts_stream(head)
+        if not is_compressed and (path := self.root.on_disk(self.path)):
             with path.open("rb") as file:
                 return _map(file)
         # A compressed or remote file cannot be read out of order at any speed. This copy has no name, so it
@@ -94,7 +109,7 @@ class RecordFile:
         chunks = self.root.chunks(self.path)
         try:
             with explained_disk_errors(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as copy:
-                copy.writelines(_gunzip(chunks) if is_gzip else chunks)
+                copy.writelines(_inflated(chunks) if is_compressed else chunks)
                 copy.flush()
                 return _map(copy)
         except InputError:
@@ -109,11 +124,51 @@ def _map(file: IO[bytes]) -> mmap.mmap | bytes:
     return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.seek(0, 2) else b""
 
 
-def _gunzip(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    inflate = zlib.decompressobj(wbits=16 + zlib.MAX_WBITS)
+def _checksum(data: mmap.mmap | bytes, span: Span) -> int:
+    """CRC-32C, masked as TensorFlow masks it."""
+    from google_crc32c import extend
+
+    crc = 0
+    for start in range(*span, _CHUNK_BYTES):
+        crc = extend(crc, data[start : min(start + _CHUNK_BYTES, span[1])])
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _length(header: bytes) -> int | None:
+    """Of the record that starts with `header`, unless that is damaged."""
+    if len(header) < _HEADER.size:
+        return None
+    length, checksum = _HEADER.unpack(header)
+    return length if checksum in (0, _checksum(header, (0, 8))) else None
+
+
+def _is_sound(data: mmap.mmap | bytes, body: Span) -> bool:
+    """A writer without CRC-32C leaves both of a record's checksums at zero."""
+    before, after = (int.from_bytes(data[at : at + 4], "little") for at in (body[0] - 4, body[1]))
+    return before == after == 0 or after == _checksum(data, body)
+
+
+def _starts_stream(head: bytes) -> bool:
     try:
-        yield from map(inflate.decompress, chunks)
+        zlib.decompressobj(_GZIP_OR_ZLIB).decompress(head[:3])
     except zlib.error:
+        return False
+    return len(head) >= 3
+
+
+def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Of any number of streams, joined end to end."""
+    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+    with suppress(zlib.error):
+        for chunk in chunks:
+            rest = chunk
+            while rest := rest.lstrip(b"\0") if stream.eof else rest:
+                if stream.eof:
+                    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+                yield stream.decompress(rest, _CHUNK_BYTES)
+                rest = stream.unused_data if stream.eof else stream.unconsumed_tail
+        yield stream.flush()
+    if not stream.eof:
         yield b"\xff"  # Half a header, so that the scan finds the damage here.
 
 

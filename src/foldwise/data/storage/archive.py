@@ -4,10 +4,13 @@ import posixpath
 import weakref
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO, Literal
 
 from foldwise.core.errors import InputError
 from foldwise.data.storage.filesystem import FileInfo, UnreadableFile, is_hidden
+
+_UTF8_FLAG = 0x800
 
 
 class Archive:
@@ -27,7 +30,7 @@ class Archive:
             self._add(member)
 
     def _add(self, member: zipfile.ZipInfo) -> None:
-        path = member.filename.replace("\\", "/").removeprefix("./").lstrip("/")
+        path = _name(member).replace("\\", "/").removeprefix("./").lstrip("/")
         if member.is_dir() or any(map(is_hidden, path.split("/"))):
             return
         self._members[path] = member
@@ -70,6 +73,14 @@ class Archive:
         except RuntimeError as error:  # A password, or a compression that Python lacks.
             cause = "it has a password" if member.flag_bits & 1 else "its compression is not supported"
             raise UnreadableFile(f"{self._name}/{path}", f"{cause}; unpack the zip first") from error
+
+
+def _name(member: zipfile.ZipInfo) -> str:
+    """macOS and Linux write UTF-8 names without the flag that says so, and Python then reads DOS's."""
+    if not member.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename
 
 
 def _info(member: zipfile.ZipInfo) -> FileInfo:

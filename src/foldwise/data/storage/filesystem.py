@@ -1,15 +1,19 @@
 """What a folder, a zip file and a URL have in common, and the first of them: files on this machine."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Literal, NamedTuple, Protocol
 
 from foldwise.core.errors import InputError
 
+_NOT_UTF8 = re.compile("[\udc80-\udcff]+")
+
 
 class FileInfo(NamedTuple):
     size: int
+    """-1 for a link that leads nowhere."""
     stamp: str
     """Changes when the content does: a time, a checksum or an ETag. Copies need not share it."""
 
@@ -42,6 +46,11 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+def as_text(name: str) -> str:
+    """A name that can be printed and stored. Parts of it that are not UTF-8 are read as Windows-1252."""
+    return _NOT_UTF8.sub(lambda found: os.fsencode(found[0]).decode("cp1252", "backslashreplace"), name)
+
+
 class Disk:
     def kind(self, path: str) -> Literal["file", "folder"] | None:
         return "folder" if Path(path).is_dir() else "file" if Path(path).exists() else None
@@ -61,6 +70,8 @@ class Disk:
                 elif entry.is_dir():
                     for name, info in self.walk(entry.path, (*above, real)):
                         yield f"{entry.name}/{name}", info
+                elif entry.is_symlink():
+                    yield entry.name, FileInfo(-1, "")
 
     def info(self, path: str) -> FileInfo:
         return _info(Path(path).stat())

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.data.storage.archive import Archive
-from foldwise.data.storage.filesystem import Disk, FileInfo, FileSystem, UnreadableFile, is_hidden
+from foldwise.data.storage.filesystem import Disk, FileInfo, FileSystem, UnreadableFile, as_text, is_hidden
 
 _ZIP = re.compile(r"\.zip(?=/|$)", re.IGNORECASE)
 _opening = threading.Lock()
@@ -84,6 +84,12 @@ class Root:
         """The file itself, unless it is remote or in a zip."""
         with self._at(path) as (system, inner):
             return Path(inner) if isinstance(system, Disk) else None
+
+    def broken_link(self, path: str) -> str | None:
+        """Words for a link that leads nowhere, or None if `path` is anything else."""
+        if (link := self.on_disk(path)) and link.is_symlink() and not link.exists():
+            return as_text(f"{link} is a link to {link.readlink()}, which does not exist")
+        return None
 
     @contextmanager
     def _at(self, path: str, *, enter: bool = True) -> Iterator[tuple[FileSystem, str]]:

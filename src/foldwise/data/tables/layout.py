@@ -9,17 +9,20 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from foldwise.core import console
 from foldwise.core.errors import InputError, some
 from foldwise.core.table import Table
-from foldwise.data.readers import is_image, is_tfrecord
+from foldwise.data.readers import composed, is_image, is_tfrecord
 from foldwise.data.readers.matching import is_slow_to_read
-from foldwise.data.storage import Root
+from foldwise.data.storage import Root, as_text
 from foldwise.data.tables.table import stems
 
 _TABLE = re.compile(r"\.([ct]sv|csv\.zip)$", re.I)
 _NOT_TRAINING = re.compile(r"sample|submission|solution|duplicate|(^|[^a-z])test")
 _TEST_FOLDER = re.compile(r"test([_ -]?(images|set))?/", re.I)
+_NO_IMAGE = re.compile(r"(\.([ct]sv|txt|json|xml|md|ya?ml|db|ini)|license|readme)$", re.I)
 _DEPTH = 4
+_MOUNT = "Mount its disk, or mend or delete the link."
 CLASS_FOLDER_COLUMNS = ("image", "label")
 
 
@@ -82,10 +85,20 @@ class Layout:
         return None
 
     def listed_images(self, folder: str, key: str) -> list[str]:
-        """The paths, from `folder`, of the images under it."""
+        """The paths, from `folder`, of the images under it. No table vouches for them, so gaps are named."""
+        if link := self.root.broken_link(folder):
+            raise InputError(f"{link}.", _MOUNT)
         if not self.root.is_dir(folder):
             raise InputError(f"{self.root.show(folder)}: there is no such folder.", f"Correct {key}.")
-        return sorted(filter(is_image, self.root.files(folder)))
+        sizes, place = self.root.files(folder), self.root.show(folder)
+        others = [path for path in sizes if not is_image(path) and not _NO_IMAGE.search(path)]
+        if links := [posixpath.join(folder, path) for path in others if sizes[path] < 0]:
+            raise InputError(f"{self.root.broken_link(links[0])}, and may be a folder of images.", _MOUNT)
+        if others:
+            console.warn(as_text(f"{place}: left out, as their names are not an image's: {some(others, 3)}."))
+        if foreign := [as_text(path) for path in sizes if as_text(path) != path]:
+            console.warn(f"{place}: names that are not UTF-8 are read as Windows-1252: {some(foreign, 3)}.")
+        return sorted(map(as_text, filter(is_image, sizes)))
 
     def class_folders(self, folder: str | None, key: str) -> tuple[str, Table]:
         """The folder that holds a folder for each class, and the table that says the same."""
@@ -94,13 +107,16 @@ class Layout:
         while len(tops := {path.partition("/")[0] for path in paths}) == 1 and paths[0].count("/") > 1:
             folder = posixpath.normpath(posixpath.join(folder, tops.pop()))
             paths = [path.partition("/")[2] for path in paths]
+        loose = [path for path in paths if "/" not in path]
         paths = [path for path in paths if "/" in path and not _TEST_FOLDER.match(path)]
         if not paths:
             raise InputError(
                 f"{self.root.show(folder)} has no training table, and no folder of images for each class.",
                 f"Check the root, or set {key.removesuffix('_images')} to the table.",
             )
-        rows = [(path, path.partition("/")[0]) for path in paths]
+        if loose:
+            console.warn(f"{self.root.show(folder)}: left out, as no class holds them: {some(loose, 3)}.")
+        rows = [(path, composed(path.partition("/")[0])) for path in paths]
         frame = pd.DataFrame(rows, range(1, len(rows) + 1), list(CLASS_FOLDER_COLUMNS), object)
         return folder, Table(self.root.show(folder), frame)
 
@@ -134,16 +150,19 @@ class Layout:
             folder = waiting.pop()
             folders[folder] = names = self.root.list(folder)
             if _depth(folder) < _DEPTH:
-                paths = (posixpath.join(folder, name) for name in names if not is_image(name))
-                waiting += filter(self.is_folder, paths)
+                for path in (posixpath.join(folder, name) for name in names if not is_image(name)):
+                    if self.is_folder(path):
+                        waiting.append(path)
+                    elif link := self.root.broken_link(path):
+                        console.warn(f"{link}. Any images behind it are not seen.")
         return dict(sorted(folders.items()))
 
     def _held(self, ids: np.ndarray, folders: Iterable[str]) -> dict[str, int]:
         """For each of `folders` and those above them, how many of `ids` are in it at any depth."""
-        wanted = {stem.rpartition("/")[2]: stem for stem in stems(ids)}
+        wanted = {stem.rpartition("/")[2]: stem for stem in stems(map(composed, ids))}
         held: dict[str, set[str]] = {}
         for folder in folders:
-            found = wanted.keys() & set(stems(filter(is_image, self._folders[folder])))
+            found = wanted.keys() & set(stems(map(composed, filter(is_image, self._folders[folder]))))
             # An id that is a path, such as cats/1.jpg, starts above the folder that holds the file.
             inner = max((wanted[name].count("/") for name in found), default=0)
             parts = folder.split("/") if folder else []

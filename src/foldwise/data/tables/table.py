@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.config.task import Remap
-from foldwise.core import csv
+from foldwise.core import console, csv
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.table import Table, each_distinct, plain
 from foldwise.data.readers import is_image
@@ -16,17 +16,25 @@ from foldwise.targets.sample import split_ids
 
 _ROWS_LOOKED_AT = 5_000
 _MOST_LABELS = 200
+_MOST_BYTES = 2 * 10**9
 
 
 def open_table(root: Root, path: str, key: str, expect: Sequence[str] = (), respell: bool = True) -> Table:
     """The table at `path` under `root`, which the config's `key` names."""
     if path.endswith(".csv.zip") and len(inside := root.list(path)) == 1:
         path = f"{path}/{inside[0]}"
+    if link := root.broken_link(path):
+        raise InputError(f"{link} ({key}).", "Mount its disk, or mend the link.")
     if not root.exists(path) or root.is_dir(path):
         tables = [name for name in root.list() if name.lower().endswith(".csv")]
         raise InputError(
             f"{root.show(path)}: there is no such table ({key}).",
             suggest(path, tables) if tables else "Check task.root: it holds no CSV file.",
+        )
+    if (size := root.info(path).size) > _MOST_BYTES:
+        raise InputError(
+            f"{root.show(path)} has {console.size(size)}, and a table may have {console.size(_MOST_BYTES)}.",
+            f"Check {key}, or keep only the columns that are used.",
         )
     return Table(path, csv.read_table(root.read(path), path, expect, respell=respell))
 

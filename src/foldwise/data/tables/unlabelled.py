@@ -49,7 +49,8 @@ def unlabelled_part(
         table = test.take(np.flatnonzero(~test.frame[task.id].duplicated()))
     else:
         images = images or layout.named_folder("test")
-        ids = layout.listed_images(images, _KEY) if images and layout.root.exists(images) else []
+        is_there = images and (layout.root.exists(images) or layout.root.broken_link(images))
+        ids = layout.listed_images(images, _KEY) if images and is_there else []
         if not images or not ids:
             return None
         table = Table(
