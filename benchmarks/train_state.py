@@ -9,6 +9,7 @@ from foldwise.data.shards import ShardSet
 from foldwise.device.base import Device
 from foldwise.modeling.spec import Metadata, ModelSpec
 from foldwise.targets import target_for
+from foldwise.targets.matrix import Labels, one_hot
 from foldwise.training.fold_data import FoldData
 from foldwise.training.state import TrainState
 
@@ -18,7 +19,7 @@ def state_for(config: Config, shards: ShardSet, device: Device) -> TrainState:
         id="id", kind="multiclass", outputs=tuple("01234"), targets=("label",), metric=Spec(name="accuracy")
     )
     rows = np.arange(len(shards))
-    labels = np.eye(5, dtype=np.float32)[rows % 5]
+    labels = Labels.of(one_hot(rows % 5, 5))
     spec = ModelSpec(
         task=task,
         head=target_for(task).output_transform(labels),
@@ -29,6 +30,6 @@ def state_for(config: Config, shards: ShardSet, device: Device) -> TrainState:
         image_options=config.task.images,
     )
     fold_data = FoldData(
-        spec, rows, rows[:0], labels, labels[:, :0], class_weights=None, sampling_weights=None
+        spec, rows, rows[:0], labels, labels[:][:, :0], class_weights=None, sampling_weights=None
     )
     return TrainState(config.train, fold_data, device, seed=0)

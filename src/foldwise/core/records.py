@@ -27,6 +27,8 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         data = "\0".join(value.ravel()).encode() if value.dtype.kind in "OU" else value.tobytes()
         return [value.shape, hashlib.sha256(data).hexdigest()]
+    if hasattr(value, "key_part"):
+        return value.key_part()
     if isinstance(value, Path):
         return value.as_posix()
     raise TypeError(f"a key cannot hold a {type(value).__name__}")

@@ -8,6 +8,7 @@ import pandas as pd
 
 from foldwise.artifacts.task import Task
 from foldwise.data.readers import ImageFolder
+from foldwise.targets.matrix import Labels
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,7 @@ class Competition:
     task: Task
     ids: np.ndarray
     """Text, (rows,). Unique within each table."""
-    labels: np.ndarray
-    """float32, (rows, outputs). NaN for test rows."""
+    labels: Labels
     groups: np.ndarray | None
     """Text, (rows,). Empty where a row has no group."""
     columns: pd.DataFrame

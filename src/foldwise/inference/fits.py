@@ -44,7 +44,7 @@ def _predict_rows(
         context.heartbeat.check(job.deadline, context.device.peers)
         context.heartbeat.beat("predicting", slow=step < 2, done=step, total=total, title=title)
 
-    values = np.tile(competition.labels[job.folds.split(fit.fold).train].mean(0), (len(rows), 1))
+    values = np.tile(competition.labels.take(job.folds.split(fit.fold).train).mean(), (len(rows), 1))
     values[usable] = predict([model], context.loader(job), rows[usable], views, competition.columns, beat)
     if not np.isfinite(values).all():
         raise FoldwiseError(

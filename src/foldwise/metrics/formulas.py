@@ -184,16 +184,26 @@ def kappa(
         both = np.rint(np.stack([labels[:, 0], chosen[:, 0]]))
         levels = np.unique(both)
         grades = levels.searchsorted(both)
-    distance = np.abs(levels[:, None] - levels).astype(np.float64)
+    distance = np.abs(levels[grades[0]] - levels[grades[1]]).astype(np.float64)
     penalty = distance**2 if weights == "quadratic" else distance if weights == "linear" else distance > 0
-    cells = grades[0] * len(levels) + grades[1]
 
     def tally(counts: Counts) -> float:
-        seen = np.bincount(cells, counts, penalty.size).reshape(penalty.shape)
-        by_chance = seen.sum(axis=1) @ penalty @ seen.sum(axis=0) / seen.sum()
-        return float(1 - (penalty * seen).sum() / by_chance) if by_chance else np.nan
+        true, said = (np.bincount(side, counts, len(levels)).astype(np.float64) for side in grades)
+        by_chance = _all_pairs(true, said, levels - levels[0], weights) / true.sum()
+        return float(1 - _totals(penalty, counts) / by_chance) if by_chance else np.nan
 
     return tally
+
+
+def _all_pairs(true: np.ndarray, said: np.ndarray, levels: np.ndarray, weights: str | None) -> float:
+    """true @ penalties @ said, without the square table of penalties."""
+    rows, levels = true.sum(), levels.astype(np.float64)
+    if weights == "quadratic":
+        return rows * (true + said) @ levels**2 - 2 * (true @ levels) * (said @ levels)
+    if weights == "linear":
+        below, under = true.cumsum()[:-1], said.cumsum()[:-1]
+        return np.diff(levels) @ (below * (rows - under) + under * (rows - below))
+    return rows**2 - true @ said
 
 
 @built_in(fits=lambda outputs: not outputs.one_hot, higher_is_better=False)

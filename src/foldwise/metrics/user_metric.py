@@ -13,6 +13,7 @@ from foldwise.core.errors import InputError
 from foldwise.metrics.formulas import Counts, Outputs, Tally
 
 KEY = "task.metric"
+_MOST_TRIED = 1000
 _TRAITS = ("higher_is_better", "needs_decisions")
 
 
@@ -35,6 +36,8 @@ class UserMetric:
         made = plugins.call(named, KEY, **args) if is_factory else named
         higher, decisions = (task.metric.args.get(trait, getattr(made, trait, None)) for trait in _TRAITS)
         metric = cls(outputs, made if is_factory else partial(made, **args), bool(decisions))
+        if len(task.outputs) > _MOST_TRIED and outputs.has_classes:
+            return replace(metric._tried_on_fewer_classes(named, higher, decisions), outputs=outputs)
         if decisions is None and not metric._takes_probabilities():
             metric = replace(metric, needs_decisions=True)
         good, bad = metric._trial()
@@ -44,6 +47,20 @@ class UserMetric:
                 f"Check the function, or set {KEY}.args.higher_is_better.",
             )
         return replace(metric, higher_is_better=bool(good > bad if higher is None else higher))
+
+    def _tried_on_fewer_classes(self, named: plugins.Factory, higher: object, decisions: object) -> Self:
+        """A trial has a row for each class, which would cost their number squared."""
+        if higher is not None and decisions is not None:
+            return replace(self, higher_is_better=bool(higher))
+        task = self.outputs.task
+        fewer = task.model_copy(update={"outputs": task.outputs[:_MOST_TRIED]})
+        try:
+            return self.adapt(type(self.outputs)(fewer), named)
+        except InputError as error:
+            raise InputError(
+                f"{error.problem} It was tried on only {_MOST_TRIED:,} of the classes.",
+                f"If it needs them all, set higher_is_better and needs_decisions in {KEY}.args.",
+            ) from error
 
     def formula(self, labels: np.ndarray, answers: np.ndarray) -> Tally:
         labels, answers = self._shaped(labels, decided=True), self._shaped(answers, self.needs_decisions)
@@ -92,10 +109,10 @@ class UserMetric:
 
 
 def made_up_rows(outputs: Outputs) -> np.ndarray:
-    """Labels in which every class occurs and neighbouring rows differ."""
+    """Labels in which neighbouring rows differ, and every class occurs unless there are very many."""
     count = len(outputs.task.outputs)
     if outputs.has_classes:
-        return np.tile(np.eye(max(count, 2), count, dtype=np.float32), (2, 1))
+        return np.tile(np.eye(max(count, 2) if count <= _MOST_TRIED else 2, count, dtype=np.float32), (2, 1))
     return np.tile(np.arange(8, dtype=np.float32)[:, None] % 4 + 1, count)
 
 

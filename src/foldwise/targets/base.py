@@ -15,6 +15,7 @@ from foldwise.core.table import MISSING, Table
 from foldwise.metrics.formulas import Outputs, Thresholds
 from foldwise.metrics.metric import Metric
 from foldwise.targets.labels import LabelColumns
+from foldwise.targets.matrix import Cells, Labels
 from foldwise.targets.output import OutputTransform
 from foldwise.targets.sample import AGAIN, SampleSubmission
 
@@ -38,15 +39,18 @@ class Target(Outputs):
         return {}
 
     @abstractmethod
-    def encode(self, table: Table, remedy: str) -> np.ndarray:
+    def encode(self, table: Table, remedy: str) -> Cells:
         """The table's labels, as float32. `remedy` is for a label outside the classes."""
 
     @abstractmethod
-    def strata(self, labels: np.ndarray, folds: int) -> tuple[list[str], np.ndarray]:
-        """What folds should share evenly: names, and which rows have each, as bools (rows, names)."""
+    def strata(self, labels: Cells, folds: int) -> tuple[list[str], Cells]:
+        """What folds should share evenly: names, and which rows have each, as bools (rows, names).
+
+        Pass `Labels.cells`, so that classes stay sparse.
+        """
 
     @abstractmethod
-    def output_transform(self, labels: np.ndarray) -> OutputTransform:
+    def output_transform(self, labels: Labels) -> OutputTransform:
         """Its link picks the loss. `labels` are the training rows'."""
 
     @abstractmethod
@@ -66,14 +70,12 @@ class Target(Outputs):
         """One for each column of `as_classes`."""
         return self.task.outputs
 
-    def class_weights(
-        self, train: TrainConfig, head: OutputTransform, targets: np.ndarray
-    ) -> np.ndarray | None:
+    def class_weights(self, train: TrainConfig, head: OutputTransform, targets: Labels) -> np.ndarray | None:
         """One weight an output: of that class, or of a label's positives against its negatives."""
         if train.class_weights is None or head.link == "linear":
             return None
         if train.class_weights == "balanced":
-            rows, counts = len(targets), np.maximum(targets.sum(0), 1)
+            rows, counts = len(targets), np.maximum(targets.totals(), 1)
             fair = rows / len(counts) if head.link == "softmax" else np.maximum(rows - counts, 1)
             return (fair / counts).astype(np.float32)
         names = self.class_names if head.link == "sigmoid" else head.names
@@ -82,7 +84,7 @@ class Target(Outputs):
         weights = np.array([train.class_weights.get(name, 1.0) for name in names], np.float32)
         return weights[1:] / weights[0] if len(names) > len(head.names) else weights
 
-    def sampling_weights(self, labels: np.ndarray) -> np.ndarray:
+    def sampling_weights(self, labels: Labels) -> np.ndarray:
         """A weight for each row, so that every class is drawn equally often."""
         raise InputError(f"train.balanced_sampling needs classes, and the task is {self.name}.", "Remove it.")
 

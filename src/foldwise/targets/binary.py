@@ -17,6 +17,7 @@ from foldwise.targets.labels import (
     natural_order,
     require_labels,
 )
+from foldwise.targets.matrix import Cells
 from foldwise.targets.sample import SampleSubmission, match
 
 
@@ -42,14 +43,14 @@ class Binary(Classification):
     def as_classes(self, values: np.ndarray) -> np.ndarray:
         return np.hstack([1 - values, values])
 
-    def encode(self, table: Table, remedy: str) -> np.ndarray:
+    def encode(self, table: Table, remedy: str) -> Cells:
         if not self.task.classes:
             return super().encode(table, remedy)
         return class_numbers(table, self.task.targets[0], self.task.classes, remedy)[:, None].astype(
             np.float32
         )
 
-    def strata(self, labels: np.ndarray, folds: int) -> tuple[list[str], np.ndarray]:
+    def strata(self, labels: Cells, folds: int) -> tuple[list[str], Cells]:
         names = self.task.classes or [f"{self.task.outputs[0]}={side}" for side in (0, 1)]
         return list(names), np.hstack([labels < 0.5, labels >= 0.5])
 

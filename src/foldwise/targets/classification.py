@@ -10,6 +10,7 @@ from foldwise.core.table import Table, each_distinct, plain
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.base import TRIALS, Target, varied
 from foldwise.targets.labels import flags, names_in
+from foldwise.targets.matrix import Cells, Labels
 from foldwise.targets.output import OutputTransform
 from foldwise.targets.sample import AGAIN, SampleSubmission
 
@@ -25,20 +26,22 @@ class Classification(Target):
     default_metric = "auc"
     diagnostics: ClassVar[tuple[str, ...]] = ("confusion", "roc")
 
-    def encode(self, table: Table, remedy: str) -> np.ndarray:
+    def encode(self, table: Table, remedy: str) -> Cells:
         return np.stack([flags(table, column, remedy) for column in self.task.targets], 1)
 
-    def strata(self, labels: np.ndarray, folds: int) -> tuple[list[str], np.ndarray]:
+    def strata(self, labels: Cells, folds: int) -> tuple[list[str], Cells]:
         return list(self.task.outputs), labels >= 0.5
 
-    def output_transform(self, labels: np.ndarray) -> OutputTransform:
+    def output_transform(self, labels: Labels) -> OutputTransform:
         return OutputTransform(link="softmax" if self.one_hot else "sigmoid", names=list(self.task.outputs))
 
-    def sampling_weights(self, labels: np.ndarray) -> np.ndarray:
+    def sampling_weights(self, labels: Labels) -> np.ndarray:
         """A row counts as its rarest label, and having none is a class too."""
-        marks = self.decide(labels) > 0 if self.one_hot else labels > 0.5
-        marks = np.column_stack([marks, ~marks.any(1)])
-        return (marks / np.maximum(marks.sum(0), 1)).max(1)
+        cells = labels.cells
+        rows, marks = (np.arange(len(labels)), cells.argmax(1)) if self.one_hot else (cells > 0.5).nonzero()
+        weights = np.zeros(len(labels))
+        np.maximum.at(weights, rows, 1 / np.bincount(marks)[marks])
+        return np.where(weights > 0, weights, 1 / max((weights == 0).sum(), 1))
 
     def confidence(self, values: np.ndarray) -> np.ndarray:
         return np.maximum(values, 1 - values).min(1)

@@ -9,6 +9,7 @@ from foldwise.core.table import Table, are_numbers, plain
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.classification import Classification, likeliest
 from foldwise.targets.labels import LabelColumns, class_numbers, found_classes, natural_order
+from foldwise.targets.matrix import Cells, one_hot
 from foldwise.targets.sample import SampleSubmission
 
 
@@ -24,12 +25,10 @@ class Multiclass(Classification):
             return {}
         return {"outputs": columns.declared or _classes(columns.table, columns.names[0], columns.asked)}
 
-    def encode(self, table: Table, remedy: str) -> np.ndarray:
+    def encode(self, table: Table, remedy: str) -> Cells:
         task = self.task
         if task.encoding == "column":
-            labels = np.zeros((len(table), len(task.outputs)), np.float32)
-            labels[np.arange(len(table)), class_numbers(table, task.targets[0], task.outputs, remedy)] = 1
-            return labels
+            return one_hot(class_numbers(table, task.targets[0], task.outputs, remedy), len(task.outputs))
         labels = super().encode(table, remedy)
         if (wrong := labels.sum(1) != 1).any():
             raise InputError(

@@ -2,11 +2,13 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from foldwise.core.errors import some
 from foldwise.core.table import Table
 from foldwise.targets.classification import Classification
 from foldwise.targets.labels import LabelColumns, found_names, names_in
+from foldwise.targets.matrix import Cells
 
 
 class Multilabel(Classification):
@@ -22,18 +24,18 @@ class Multilabel(Classification):
             "encoding": "names",
         }
 
-    def encode(self, table: Table, remedy: str) -> np.ndarray:
+    def encode(self, table: Table, remedy: str) -> Cells:
         if self.task.encoding != "names":
             return super().encode(table, remedy)
         column, outputs = self.task.targets[0], self.task.outputs
         number = {name: at for at, name in enumerate(outputs)}
         codes, texts = pd.factorize(table[column])
-        labels = np.zeros((len(texts), len(outputs) + 1), np.float32)  # The last collects unknown names.
-        for row, text in enumerate(texts):
-            labels[row, [number.get(name, -1) for name in names_in(text)]] = 1
+        found = [sorted({number.get(name, -1) for name in names_in(text)}) for text in texts]
         cause = f"has a name outside the classes, {some(outputs, 12)}"
-        table.refuse(column, labels[codes, -1] > 0, cause, remedy)
-        return labels[codes, :-1]
+        table.refuse(column, np.array([-1 in names for names in found], bool)[codes], cause, remedy)
+        marks, ends = [at for names in found for at in names], np.cumsum([0, *map(len, found)])
+        cells = np.ones(len(marks), np.float32), np.array(marks, np.int64), ends
+        return sparse.csr_array(cells, shape=(len(texts), len(outputs)))[codes]
 
     def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
         names, worst = np.array(self.task.outputs), np.abs(values - labels).argmax()

@@ -6,6 +6,8 @@ import numpy as np
 from pydantic import BaseModel
 from scipy.special import expit, softmax
 
+from foldwise.targets.matrix import Labels
+
 
 class OutputTransform(BaseModel):
     link: Literal["softmax", "sigmoid", "linear"]
@@ -18,13 +20,15 @@ class OutputTransform(BaseModel):
     """For a finer label: the task's mean label within each fine class."""
 
     @classmethod
-    def for_fine_label(cls, names: list[str], fine: np.ndarray, labels: np.ndarray) -> Self:
+    def for_fine_label(cls, names: list[str], fine: np.ndarray, labels: Labels) -> Self:
         """`fine` is each training row's place in `names`."""
-        means = [labels[fine == k].mean(0) if k in fine else labels.mean(0) for k in range(len(names))]
+        means = [(labels.take(fine == k) if k in fine else labels).mean() for k in range(len(names))]
         return cls(link="softmax", names=names, to_task=np.array(means).tolist())
 
-    def targets(self, labels: np.ndarray) -> np.ndarray:
-        return ((labels - self.offset) / self.scale if self.link == "linear" else labels).astype(np.float32)
+    def targets(self, labels: Labels) -> Labels:
+        if self.link != "linear":
+            return labels
+        return Labels.of(((labels[:] - self.offset) / self.scale).astype(np.float32))
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         if self.link == "linear":

@@ -9,6 +9,7 @@ from foldwise.core.errors import InputError, some
 from foldwise.core.table import Table
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.base import TRIALS, Target, varied
+from foldwise.targets.matrix import Cells, Labels
 from foldwise.targets.output import OutputTransform
 
 _MOST_RANGES = 10
@@ -25,7 +26,7 @@ class Regression(Target):
         columns = [csv.numbers(table.frame, column, table.name) for column in self.task.targets]
         return np.stack(columns, 1).astype(np.float32)
 
-    def strata(self, labels: np.ndarray, folds: int) -> tuple[list[str], np.ndarray]:
+    def strata(self, labels: Cells, folds: int) -> tuple[list[str], Cells]:
         names, columns = [], []
         ranges = int(np.clip(len(labels) // (2 * folds), 1, _MOST_RANGES))
         for output, values in zip(self.task.outputs, labels.T, strict=True):
@@ -36,8 +37,8 @@ class Regression(Target):
                 names.append(f"{output} {start:.4g} to {values[within == at].max():.4g}")
         return names, np.stack(columns, axis=1)
 
-    def output_transform(self, labels: np.ndarray) -> OutputTransform:
-        offset, spread = labels.mean(0, np.float64).tolist(), labels.std(0, np.float64)
+    def output_transform(self, labels: Labels) -> OutputTransform:
+        offset, spread = labels[:].mean(0, np.float64).tolist(), labels[:].std(0, np.float64)
         scale = np.where(spread > 0, spread, 1.0).tolist()
         return OutputTransform(link="linear", names=list(self.task.outputs), offset=offset, scale=scale)
 

@@ -14,6 +14,7 @@ from foldwise.data.competition import Competition
 from foldwise.modeling.spec import Metadata, ModelSpec
 from foldwise.runtime.job import Job, Sources
 from foldwise.targets import target_for
+from foldwise.targets.matrix import Labels, one_hot
 from foldwise.targets.output import OutputTransform
 
 
@@ -24,7 +25,7 @@ class FoldData:
     spec: ModelSpec
     train: np.ndarray
     valid: np.ndarray
-    targets: np.ndarray
+    targets: Labels
     metadata: np.ndarray
     class_weights: np.ndarray | None
     sampling_weights: np.ndarray | None
@@ -44,7 +45,7 @@ def trial_data(recipe: Recipe, competition: Competition) -> FoldData:
 
 
 def _fold_data(
-    recipe: Recipe, competition: Competition, train: np.ndarray, valid: np.ndarray, labels: np.ndarray
+    recipe: Recipe, competition: Competition, train: np.ndarray, valid: np.ndarray, labels: Labels
 ) -> FoldData:
     """Whatever is fitted here is fitted on the `train` rows alone."""
     task, target = competition.task, target_for(competition.task)
@@ -52,10 +53,10 @@ def _fold_data(
         raise InputError("A fold has no training rows with a usable image.", "Add images, or use more folds.")
     if recipe.train.fine_label:
         names, fine = _fine_classes(recipe, competition)
-        head = OutputTransform.for_fine_label(names, fine[train], labels[train])
-        targets = np.eye(len(names), dtype=np.float32)[fine]
+        head = OutputTransform.for_fine_label(names, fine[train], labels.take(train))
+        targets = Labels.of(one_hot(fine, len(names)))
     else:
-        head = target.output_transform(labels[train])
+        head = target.output_transform(labels.take(train))
         targets = head.targets(labels)
     columns = _metadata_columns(recipe, competition)
     metadata = Metadata.fit(columns.iloc[train])
@@ -70,12 +71,12 @@ def _fold_data(
         stored_size=recipe.input.stored_size,
         image_options=recipe.input.options,
     )
-    weights = target.class_weights(recipe.train, head, targets[train])
-    sampling = target.sampling_weights(labels[train]) if recipe.train.balanced_sampling else None
+    weights = target.class_weights(recipe.train, head, targets.take(train))
+    sampling = target.sampling_weights(labels.take(train)) if recipe.train.balanced_sampling else None
     return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling)
 
 
-def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[np.ndarray, np.ndarray]:
+def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[Labels, np.ndarray]:
     """The labels with the teachers' mean for the test rows, and the test rows that they are sure of."""
     competition, labels = job.competition, job.competition.labels
     if not sources.teachers:
@@ -84,8 +85,7 @@ def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[np.ndarray, np.ndar
     taught = np.mean(
         [Predictions.load(path, competition.task).take(ids).values for path in sources.teachers], 0
     )
-    labels = labels.copy()
-    labels[competition.test] = taught
+    labels = Labels.joined([labels.take(slice(len(labels) - len(ids))), Labels.of(taught)])
     confidence = target_for(competition.task).confidence(taught)
     sure = competition.test[confidence >= job.recipe.train.pseudo_labels.min_confidence]
     console.say(f"Pseudo-labels: {len(sure):,} of {len(ids):,} test rows join the training rows.")

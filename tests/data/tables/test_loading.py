@@ -207,7 +207,7 @@ def test_extra_data_is_renamed_and_remapped(tmp_path):
     files = {"train.csv": "id,diagnosis,sex,target / a,nevus,f,0 / b,melanoma,m,1"}
     competition = load(tmp_path / "2020", files, extra=[extra], remap={"diagnosis": {"nevus": "NV"}})
     assert list(competition.ids[competition.extra]) == ["x", "y"]
-    assert competition.labels.ravel().tolist() == [0, 1, 1, 0]
+    assert competition.labels[:].ravel().tolist() == [0, 1, 1, 0]
     assert competition.columns.to_dict("list") == {
         "diagnosis": ["NV", "melanoma", "melanoma", "NV"],
         "sex": ["f", "m", "", ""],

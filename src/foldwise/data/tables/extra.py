@@ -12,6 +12,7 @@ from foldwise.data.tables.part import Part, make_part
 from foldwise.data.tables.table import clean_ids, open_table, remapped, widen
 from foldwise.targets import target_for
 from foldwise.targets.labels import flags
+from foldwise.targets.matrix import Labels
 
 
 def extra_part(config: TaskConfig, number: int, main: Layout, task: Task, columns: list[str]) -> Part:
@@ -40,7 +41,7 @@ def extra_part(config: TaskConfig, number: int, main: Layout, task: Task, column
         values = target_for(task).encode(table, remedy)
     images_key = f"{key}.train_images"
     images = images or layout.images(table[task.id], "train", images_key) or "train_images"
-    return make_part(table, task, values, config.group, layout.location, images, images_key)
+    return make_part(table, task, Labels.of(values), config.group, layout.location, images, images_key)
 
 
 def _location(main: Layout, root: str, key: str) -> str:

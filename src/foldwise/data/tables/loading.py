@@ -20,6 +20,7 @@ from foldwise.data.tables.unlabelled import read_sample, read_test_table, unlabe
 from foldwise.targets import target_for
 from foldwise.targets.infer_task import infer_task, long_task, may_be_long
 from foldwise.targets.labels import flags
+from foldwise.targets.matrix import Cells, Labels
 from foldwise.targets.sample import id_column_of
 
 _IMAGES = "task.train_images"
@@ -44,7 +45,7 @@ def load_competition(wanted: TaskConfig, root: str, cache: Path, metadata: Seque
 
     table, task, values = _labelled(wanted, layout, table, sample, test_table)
     images = images or layout.images(table[task.id], "train", _IMAGES)
-    train = make_part(table, task, values, wanted.group, root, images or "train_images", _IMAGES)
+    train = make_part(table, task, Labels.of(values), wanted.group, root, images or "train_images", _IMAGES)
     extras = [extra_part(wanted, number, layout, task, columns) for number in range(len(wanted.extra))]
     test = unlabelled_part(wanted, layout, task, sample, test_table)
 
@@ -98,7 +99,7 @@ def _unused_validation_folder(wanted: TaskConfig, layout: Layout, images: str | 
 
 def _labelled(
     wanted: TaskConfig, layout: Layout, table: Table, sample: Table | None, test: Table | None
-) -> tuple[Table, Task, np.ndarray]:
+) -> tuple[Table, Task, Cells]:
     """The table with one row an image, its task and its labels."""
     table.require_rows()
     for column in wanted.target:

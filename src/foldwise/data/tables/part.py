@@ -13,6 +13,7 @@ from foldwise.core.records import key_of
 from foldwise.core.table import MISSING, Table, each_distinct, plain
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFolder
+from foldwise.targets.matrix import Labels
 
 DICOM_GROUP = "dicom:"
 
@@ -20,7 +21,7 @@ DICOM_GROUP = "dicom:"
 @dataclass(frozen=True)
 class Part:
     folder: ImageFolder
-    labels: np.ndarray
+    labels: Labels
     columns: pd.DataFrame
     groups: np.ndarray
     repeats: int = 0
@@ -28,11 +29,11 @@ class Part:
 
 
 def make_part(
-    table: Table, task: Task, labels: np.ndarray, group: str | None, root: str, images: str, key: str
+    table: Table, task: Task, labels: Labels, group: str | None, root: str, images: str, key: str
 ) -> Part:
     """`images` is the folder under `root` that the config's `key` names."""
     order = np.array(sorted(range(len(table)), key=table[task.id].__getitem__), np.int64)
-    table, labels = table.take(order), labels[order]
+    table, labels = table.take(order), labels.take(order)
     others = [column for column in table.columns if column != task.id and column not in task.targets]
     for column in others:
         table = table.with_column(column, each_distinct(_value, table[column]))
@@ -40,14 +41,14 @@ def make_part(
 
     again = table.frame[task.id].duplicated().to_numpy()
     at = np.flatnonzero(again)
-    _refuse_conflicts(table, task.id, at[(labels[at] != labels[at - 1]).any(axis=1)], "label")
+    _refuse_conflicts(table, task.id, at[labels.differ(at, at - 1)], "label")
     for column in others:
         if column.lower() not in ("index", "level_0"):  # Left by pandas' reset_index.
             _refuse_conflicts(table, task.id, at[table[column][at] != table[column][at - 1]], column)
 
     kept = table.take(np.flatnonzero(~again))
     folder = ImageFolder(root, images, kept[task.id], table.name, kept.frame.index.to_numpy(), key)
-    return Part(folder, labels[~again], kept.frame[others], groups[~again], len(at))
+    return Part(folder, labels.take(~again), kept.frame[others], groups[~again], len(at))
 
 
 def _value(text: str) -> str:
@@ -92,7 +93,7 @@ def joined(
     sizes = [sum(len(part.labels) for part in some_parts) for some_parts in parts]
     train, extra, test = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:2])
     ids = np.concatenate([part.folder.ids for part in every])
-    labels = np.concatenate([part.labels for part in every])
+    labels = Labels.joined([part.labels for part in every])
     names = dict.fromkeys(column for part in every for column in part.columns)
     frames = [part.columns.reindex(columns=list(names), fill_value="").astype(object) for part in every]
     columns = pd.concat(frames, ignore_index=True)

@@ -12,6 +12,7 @@ from foldwise.data.tables.layout import Layout
 from foldwise.data.tables.part import Part, make_part
 from foldwise.data.tables.table import clean_ids, find_ids, open_table, remapped
 from foldwise.targets import target_for
+from foldwise.targets.matrix import Labels
 from foldwise.targets.sample import SampleSubmission, id_column_of
 
 _KEY = "task.test_images"
@@ -57,7 +58,7 @@ def unlabelled_part(
             layout.root.show(images), pd.DataFrame({task.id: ids}, range(1, len(ids) + 1), dtype=object)
         )
     images = images or layout.images(table[task.id], "test", _KEY) or "test_images"
-    labels = np.full((len(table), len(task.outputs)), np.nan, np.float32)
+    labels = Labels.unknown(len(table), len(task.outputs))
     return make_part(table, task, labels, config.group, layout.location, images, _KEY)
 
 
