@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.harness import Bench, Result
-from foldwise.data.folds.build import assign
+from foldwise.data.folds.assign import assign
 
 SLICES, PATIENTS = 752_807, 18_938
 SUBTYPES = {

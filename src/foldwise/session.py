@@ -68,8 +68,8 @@ class Session(ExitStack):
 
     @cached_property
     def fold_store(self) -> FoldStore:
-        config = self.config
-        return FoldStore(config.folds, config.task.duplicates, self.root, self.shard_store, self.paths)
+        config, runs = self.config, list(dict.fromkeys([self.run, *self.run.all_runs()]))
+        return FoldStore(config.folds, config.task, self.root, self.shard_store, self.paths, runs)
 
     @cached_property
     def folds(self) -> FoldTable:
@@ -102,7 +102,9 @@ class Session(ExitStack):
             config=config.model_dump(mode="json", exclude_unset=True),
             task=task,
         )
-        return claim_run(self.run, record, config.train.resume_from, mounts.inputs())
+        record = claim_run(self.run, record, config.train.resume_from, mounts.inputs())
+        self.fold_store.copy_to(self.run)
+        return record
 
     def train(self, fold: int | None) -> list[FitResult]:
         """Train one fold or all, but for the models that are finished."""

@@ -14,6 +14,8 @@ from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime, some
 from foldwise.core.files import locked
+from foldwise.data.folds.folder import DEAL
+from foldwise.data.folds.history import blank_deal, deals_like, stored_folders
 from foldwise.data.folds.table import check_fold
 from foldwise.kaggle import kernels, notebooks
 from foldwise.kaggle.client import Kaggle, Refused
@@ -89,6 +91,10 @@ def _notebook(
 ) -> kernels.Notebook:
     # What is here of this run goes along, so that the notebook goes on where the last one stopped.
     files = remote.files | tree(run.path, f"runs/{config.name}") | spare_library("pydicom")
+    # So do the folds: dealt afresh from a mended table, they would not be the ones that runs here share.
+    stored = stored_folders(Paths(config.paths.data, config.paths.submissions))
+    for folder, _ in deals_like(blank_deal(config.folds, config.task), stored)[:1]:
+        files |= tree(folder / DEAL, f"runs/{config.name}/{DEAL}")
     package = write_package(state / "dataset", "train", remote.settings, files)
     return kernels.Notebook(
         slug=kernels.notebook_slug(config.name, config.task.competition, "train"),

@@ -1,14 +1,22 @@
 """Keys under `task` and `folds`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from foldwise.config.images import ImageOptions
 from foldwise.config.section import Many, Section, Spec, one_of
 
 Kind = Annotated[str, one_of("foldwise.targets:kinds")]
+Splitter = Literal[
+    "foldwise",
+    "KFold",
+    "StratifiedKFold",
+    "GroupKFold",
+    "StratifiedGroupKFold",
+    "MultilabelStratifiedKFold",
+]
 Remap = dict[str, dict[str, str | None]]
 
 
@@ -87,7 +95,19 @@ class TaskConfig(Section):
 
 class FoldsConfig(Section):
     count: int = Field(5, ge=2, description="How many folds to make.")
-    seed: int = Field(0, ge=0, description="Another seed gives another split.")
+    seed: int | None = Field(
+        0,
+        ge=0,
+        description="Another seed gives another split. With null, a library's does not shuffle.",
+    )
+    method: Splitter = Field(
+        "foldwise",
+        description="Who makes a fresh deal: foldwise, or that splitter of scikit-learn or "
+        "iterative-stratification, on the table in its own order.",
+    )
+    deal: int = Field(
+        1, ge=1, description="Rows keep their folds when the table changes. Raise this to deal them afresh."
+    )
     hash_distance: int | None = Field(
         None,
         ge=0,
@@ -107,5 +127,17 @@ class FoldsConfig(Section):
         None, description='The column of folds.file to use. The default has "fold" in its name.'
     )
     allow_leaks: bool = Field(
-        False, description="Accept a folds.file that splits a group or a set of duplicates."
+        False, description="Accept a folds.file or folds.method that splits a group or a set of duplicates."
     )
+
+    @property
+    def how_to_deal_afresh(self) -> str:
+        return f"To deal afresh, set folds.deal={self.deal + 1}; earlier runs then no longer share the folds."
+
+    @model_validator(mode="after")
+    def _fits_method(self) -> Self:
+        if self.file and self.method != "foldwise":
+            raise ValueError("folds.file and folds.method both choose the folds, so leave out one")
+        if self.seed is None and self.method == "foldwise":
+            raise ValueError("folds.seed may be null only with a library's folds.method")
+        return self

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from foldwise.config import load_config
-from foldwise.data.folds.build import assign
+from foldwise.data.folds.assign import assign
 from foldwise.session import Session
 from foldwise.targets import target_for
 

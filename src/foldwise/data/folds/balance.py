@@ -9,6 +9,7 @@ Kaggle notebook make the same folds.
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 _SCALE = 2**24
 _CANDIDATES = 96
@@ -17,6 +18,7 @@ _MOST_IDLE = 12
 """Exchanges in a row, for each fold, that find nothing before a search ends."""
 _MOST_EXCHANGES = 4_000
 _SEARCHES = 8
+_SWEEPS = 4
 
 
 def tolerance(share: np.ndarray) -> np.ndarray:
@@ -49,6 +51,31 @@ def balance(needs: np.ndarray, wishes: np.ndarray, count: int, seed: int) -> np.
             break
         deal.weights[over > 0] *= 2
     return best
+
+
+def deal_in(counts: csr_array, held: np.ndarray, seed: int) -> np.ndarray:
+    """A fold for each group, where the folds already hold `held`, (folds, things counted).
+
+    A group looks only at what it brings, so the cost does not grow with the number of classes.
+    """
+    counts, held = counts.astype(np.float64), held.astype(np.float64)
+    share = (held.sum(axis=0) + counts.sum(axis=0)) / len(held)
+    weights = np.ceil(_SCALE / tolerance(share) ** 2)
+    jitter = np.random.RandomState(seed % 2**32).uniform(0.5, 1.5, counts.shape[0])
+    hardest_first = np.argsort(-(counts.power(2) @ weights) * jitter, kind="stable")
+    folds = np.full(counts.shape[0], -1)
+    for _ in range(_SWEEPS):
+        before = folds.copy()
+        for group in hardest_first:
+            own = slice(counts.indptr[group], counts.indptr[group + 1])
+            columns, brought = counts.indices[own], counts.data[own]
+            if folds[group] >= 0:
+                held[folds[group], columns] -= brought
+            folds[group] = fold = (held[:, columns] @ (brought * weights[columns])).argmin()
+            held[fold, columns] += brought
+        if (folds == before).all():
+            break
+    return folds
 
 
 class _Deal:

@@ -1,27 +1,29 @@
-"""From a competition and its duplicates to a FoldTable."""
+"""From a competition, its duplicates and the folds that its rows already have to a FoldTable."""
 
-import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from foldwise.config.task import FoldsConfig
 from foldwise.core.errors import InputError
 from foldwise.data.competition import Competition
 from foldwise.data.folds import imported, links
-from foldwise.data.folds.balance import balance
+from foldwise.data.folds.assign import assign, by_library, complete, strata_of
 from foldwise.data.folds.table import FoldTable
-from foldwise.targets import target_for
 
 
 def build_folds(
     config: FoldsConfig,
     competition: Competition,
     duplicates: np.ndarray,
-    given: np.ndarray | None,
     path: Path,
+    given: np.ndarray | None = None,
+    earlier: np.ndarray | None = None,
 ) -> FoldTable:
-    """`duplicates` are pairs of rows, and `given` the user's own fold for each training row."""
+    """`duplicates` are pairs of rows. For each training row, `given` is the user's own fold, and `earlier`
+    the one that it was dealt before, or -1.
+    """
     train_count = len(competition.train)
     labelled_count = train_count + len(competition.extra)
     copies = np.concatenate([duplicates, links.same_ids(competition)])
@@ -34,15 +36,44 @@ def build_folds(
     # Extra rows have no say in the folds, so that runs with and without them can be blended.
     groups = links.components(train_count, ties)
     validated = kept[:train_count]
-    if given is None:
-        folds = np.full(train_count, -1)
-        labels = competition.labels[:train_count][validated]
-        _require_enough(groups[validated], config.count)
-        strata = target_for(competition.task).strata(labels, config.count)[1]
-        folds[validated] = assign(strata, groups[validated], config.count, config.seed)
-    else:
+    if given is None and earlier is None and config.method != "foldwise":
+        given = by_library(config, competition)
+    if given is not None:
         folds = imported.checked(config, competition, np.where(validated, given, -1), groups)
-    return FoldTable(path, folds, groups, _allowed(folds, links.components(labelled_count, ties)) & kept)
+    else:
+        folds = np.full(train_count, -1)
+        folds[validated] = _dealt(config, competition, np.flatnonzero(validated), groups, earlier)
+    allowed = _allowed(folds, links.components(labelled_count, ties), config.allow_leaks)
+    return FoldTable(path, folds, groups, allowed & kept)
+
+
+def _dealt(
+    config: FoldsConfig,
+    competition: Competition,
+    rows: np.ndarray,
+    groups: np.ndarray,
+    earlier: np.ndarray | None,
+) -> np.ndarray:
+    _require_enough(groups[rows], config.count)
+    strata, seed = strata_of(competition, rows, config.count)[1], config.seed or 0
+    if earlier is None:
+        return assign(strata, groups[rows], config.count, seed)
+    # Duplicates may by now tie groups of several folds, so a new row's own group has the first say.
+    own_groups = links.components(len(groups), links.sharing(competition.groups))
+    folds = _with_their_groups(_with_their_groups(earlier, own_groups), groups)
+    folds = complete(strata, groups[rows], folds[rows], config.count, seed)
+    if len(empty := np.setdiff1d(np.arange(config.count), folds)):
+        raise InputError(
+            f"Rows keep the folds that they were dealt, and none of fold {empty[0]}'s is left in the table.",
+            config.how_to_deal_afresh,
+        )
+    return folds
+
+
+def _with_their_groups(folds: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """A row without a fold takes that of the first in its group to have one."""
+    first = pd.Series(folds).where(folds >= 0).groupby(groups).transform("first")
+    return np.where(folds >= 0, folds, first.fillna(-1)).astype(np.int64)
 
 
 def _require_enough(groups: np.ndarray, count: int) -> None:
@@ -54,47 +85,12 @@ def _require_enough(groups: np.ndarray, count: int) -> None:
         )
 
 
-def _allowed(folds: np.ndarray, tied: np.ndarray) -> np.ndarray:
-    """A row without a fold trains every fold whose validation rows it is not `tied` to."""
+def _allowed(folds: np.ndarray, tied: np.ndarray, leaks: bool) -> np.ndarray:
+    """A row trains each fold whose validation rows it is not `tied` to; with `leaks`, each but its own."""
     placed = np.pad(folds, (0, len(tied) - len(folds)), constant_values=-1)
     allowed = np.ones((folds.max() + 2, len(tied)), bool)
     for fold in range(folds.max() + 1):
         touched = np.zeros(len(tied), bool)
         touched[tied[placed == fold]] = True
-        allowed[fold] = np.where(placed >= 0, placed != fold, ~touched[tied])
+        allowed[fold] = np.where(leaks & (placed >= 0), placed != fold, ~touched[tied])
     return allowed
-
-
-def totals(strata: np.ndarray, keys: np.ndarray, count: int) -> np.ndarray:
-    """(count, strata): how many rows of each stratum have each key."""
-    rows, columns = np.nonzero(strata)
-    width = strata.shape[1]
-    return np.bincount(keys[rows] * width + columns, minlength=count * width).reshape(count, width)
-
-
-def assign(strata: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """A fold for each row. `strata` comes from the task's Target."""
-    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    if sizes.max() == 1 and (strata.sum(axis=1) == 1).all() and strata.sum(axis=0).max() >= count:
-        return _stratified(strata.argmax(axis=1), count, seed)
-    needs = np.column_stack([totals(strata, group_of, len(sizes)), sizes])
-    return balance(needs, _size_classes(sizes), count, seed)[group_of]
-
-
-def _size_classes(sizes: np.ndarray) -> np.ndarray:
-    """Groups of 1, 2-3, 4-7... rows, and of any size: no fold should get all the large ones."""
-    doublings = np.frexp(sizes)[1]
-    return np.column_stack([doublings[:, None] == np.unique(doublings), np.ones(len(sizes), bool)])
-
-
-def _stratified(classes: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """With one class a row and no groups, scikit-learn is within one row already."""
-    from sklearn.model_selection import StratifiedKFold
-
-    folds = np.empty(len(classes), np.int64)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
-        splitter = StratifiedKFold(count, shuffle=True, random_state=seed % 2**32)
-        for fold, (_, valid) in enumerate(splitter.split(classes, classes)):
-            folds[valid] = fold
-    return folds

@@ -1,4 +1,4 @@
-"""Folds that the user made."""
+"""Folds that the user or a library made."""
 
 import numpy as np
 import pandas as pd
@@ -53,13 +53,14 @@ def checked(
     if used[-1] != len(used) - 1:
         console.warn(f"{config.file}: its folds {some(used, 20)} are numbered 0 to {len(used) - 1} here.")
     folds = np.where(given >= 0, np.searchsorted(used, given), -1)
-    if leak := _leak(competition, folds, groups):
+    if leak := find_leak(competition, folds, groups):
+        source, key = (config.file, "file") if config.file else (f"folds.method={config.method}", "method")
         if not config.allow_leaks:
             raise InputError(
-                f"{config.file} leaks: {leak}",
-                "Leave out folds.file to get folds that do not, or insist with folds.allow_leaks=true.",
+                f"{source} leaks: {leak}",
+                f"Leave out folds.{key} to get folds that do not, or insist with folds.allow_leaks=true.",
             )
-        console.warn(f"{config.file} leaks, so its scores will be too high: {leak}")
+        console.warn(f"{source} leaks, so its scores will be too high: {leak}")
     return folds
 
 
@@ -75,7 +76,8 @@ def _fold_column(table: Table, id_column: str) -> str:
     return found[0]
 
 
-def _leak(competition: Competition, folds: np.ndarray, groups: np.ndarray) -> str | None:
+def find_leak(competition: Competition, folds: np.ndarray, groups: np.ndarray) -> str | None:
+    """In words, two rows of one group that are in different folds."""
     placed = pd.DataFrame({"group": groups, "fold": folds})[folds >= 0].drop_duplicates()
     split = placed[placed.duplicated("group", keep=False)]
     if split.empty:

@@ -1,100 +1,102 @@
-"""Folds on disk: folds.csv for people, arrays.npz for foldwise, and folds.json, written last."""
+"""A competition's folds: the stored ones, or else those of its earlier tables, or else a fresh deal."""
 
+import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from foldwise.artifacts.paths import Paths
-from foldwise.config.task import FoldsConfig
+from foldwise.artifacts.runs import RunFolder
+from foldwise.config.task import FoldsConfig, TaskConfig
 from foldwise.core import console
-from foldwise.core.files import Within, atomic, digest_of, locked
-from foldwise.core.records import Record, key_of
-from foldwise.data.competition import Competition
-from foldwise.data.folds import links
+from foldwise.core.files import atomic, locked
+from foldwise.core.records import key_of
+from foldwise.data.folds import links, summary
 from foldwise.data.folds.build import build_folds
+from foldwise.data.folds.folder import DEAL, FoldsFolder
+from foldwise.data.folds.history import Deal, History, blank_deal
 from foldwise.data.folds.imported import read_folds
-from foldwise.data.folds.summary import describe_folds, describe_tables, report_duplicates
 from foldwise.data.folds.table import FoldTable
 from foldwise.data.shards.store import ShardStore
 
 
-class FoldsRecord(Record):
-    digests: dict[str, str]
-    """Of each file beside it, by name."""
-
-
-@dataclass(frozen=True)
-class FoldsFolder:
-    path: Path
-    table = Within("folds.csv")
-    duplicates = Within("duplicates.csv")
-    _arrays = Within("arrays.npz")
-    _record = Within("folds.json")
-
-    def load(self) -> tuple[FoldTable, np.ndarray] | None:
-        """The folds and the pairs of duplicates, or None if a file is missing or has changed."""
-        if FoldsRecord.find(self._record) != self._describe():
-            return None
-        with np.load(self._arrays) as arrays:
-            table = FoldTable(self.table, arrays["folds"], arrays["groups"], arrays["allowed"])
-            return table, arrays["pairs"]
-
-    def save(self, competition: Competition, table: FoldTable, pairs: np.ndarray) -> None:
-        self._keep_edits()
-        with atomic(self._arrays) as temporary, temporary.open("wb") as file:
-            np.savez(file, folds=table.folds, groups=table.groups, allowed=table.allowed, pairs=pairs)
-        rows = pd.DataFrame({"id": competition.ids[competition.train], "fold": table.folds})
-        with atomic(self.table) as temporary:
-            rows.to_csv(temporary, index=False, header=[competition.task.id, "fold"])
-        self._describe().save(self._record)
-
-    def _keep_edits(self) -> None:
-        record, now = FoldsRecord.find(self._record), self._describe().digests.get(self.table.name)
-        if record and now and now != record.digests.get(self.table.name):
-            kept = self.table.replace(self.path / f"edited-{now[:8]}.csv")
-            console.warn(f"{self.table} had been changed. To use that version, set folds.file={kept}.")
-
-    def _describe(self) -> FoldsRecord:
-        files = filter(Path.is_file, (self.table, self._arrays))
-        return FoldsRecord(digests={file.name: digest_of(file) for file in files})
-
-
 class FoldStore:
-    """A competition's folds. Opening it deals them, unless the same ones are stored."""
+    """Opening it deals the folds, unless the same ones are stored."""
 
     def __init__(
-        self, options: FoldsConfig, duplicates: Sequence[str], root: str, images: ShardStore, paths: Paths
+        self,
+        options: FoldsConfig,
+        task: TaskConfig,
+        root: str,
+        images: ShardStore,
+        paths: Paths,
+        runs: Sequence[RunFolder] = (),
     ) -> None:
-        """`duplicates` are the tables of task.duplicates, under `root`."""
-        self._lists, self._root = duplicates, root
+        """`runs` are asked, in their order, for folds that paths.data no longer holds."""
+        self._options, self._lists, self._root, self._runs = options, task.duplicates, root, runs
         self._competition = competition = images.competition
-        pairs = links.listed_duplicates(duplicates, root, competition)
+        pairs = links.listed_duplicates(task.duplicates, root, competition)
         given = read_folds(options, competition) if options.file else None
         hashed = None if options.hash_distance is None else key_of(images.fingerprint(), images.spec.options)
-        settings = options.model_copy(update={"file": None})
-        key = key_of(competition.key, competition.task.id, settings, pairs, given, hashed)
-        self._folder = folder = FoldsFolder(paths.folds(key))
+
+        def key(seed: int | None) -> str:
+            settings = options.model_copy(update={"file": None, "seed": seed})
+            return key_of(competition.key, competition.task.id, settings, pairs, given, hashed)
+
+        self._history = History(paths, competition, blank_deal(options, task), key)
+        self._folder = folder = FoldsFolder(paths.folds(key(options.seed)))
+        self._kept: str | None = None
         self.is_new = False
         if not (stored := folder.load()):
-            with locked(folder.path):
+            # One lock for all tables, so that two commands never deal one new row to two folds.
+            with locked(folder.path.parent):
                 if not (stored := folder.load()):
-                    pairs = np.concatenate([pairs, _look_alikes(images, options.hash_distance)])
-                    stored = build_folds(options, competition, pairs, given, folder.table), pairs
-                    folder.save(competition, *stored)
-                    self.is_new = True
+                    copies = np.concatenate([pairs, _look_alikes(images, options.hash_distance)])
+                    stored, self.is_new = (self._deal(copies, given), copies), True
         self.table, self._pairs = stored
+        if not folder.deal.is_file():
+            self._record(self._history.blank, self.table)
 
     def describe(self) -> dict[str, int]:
         """Print what was read and dealt, and return how many sets of duplicates there are of each sort."""
-        describe_tables(self._competition)
+        competition = self._competition
+        summary.describe_tables(competition)
         links.report_absent_lists(self._lists, self._root)
-        duplicates = report_duplicates(self._competition, self._pairs, self._folder.duplicates)
-        describe_folds(self._competition, self.table)
+        duplicates = summary.report_duplicates(competition, self._pairs, self._folder.duplicates)
+        summary.describe_folds(competition, self.table)
+        if self._kept:
+            console.say(self._kept)
+        if (deal := Deal.find(self._folder.deal)) and deal.revision:
+            summary.warn_of_drift(self._options, competition, self.table, deal.uneven)
         console.say(f"The {self.table.count} folds are in {self.table.path}.")
         return duplicates
+
+    def copy_to(self, run: RunFolder) -> None:
+        """So that a run which is moved alone, or comes home from a notebook, brings its folds."""
+        if not ((run.path / DEAL).is_file() and run.results()):
+            with atomic(run.path / DEAL) as temporary:
+                shutil.copyfile(self._folder.deal, temporary)
+
+    def _deal(self, pairs: np.ndarray, given: np.ndarray | None) -> FoldTable:
+        competition, folder = self._competition, self._folder
+        deal, earlier = self._history.blank, None
+        if given is None and (found := self._history.latest(self._runs)):
+            source, deal = found
+            earlier = deal.folds_of(competition.ids[competition.train])
+            self._kept = (
+                f"{(earlier >= 0).sum():,} rows keep the folds that they have in {source}, and "
+                f"{(earlier < 0).sum():,} are new. {self._options.how_to_deal_afresh}"
+            )
+        table = build_folds(self._options, competition, pairs, folder.table, given, earlier)
+        self._record(deal, table)
+        folder.save(competition, table, pairs)
+        return table
+
+    def _record(self, deal: Deal, table: FoldTable) -> None:
+        competition = self._competition
+        if not deal.ids:
+            deal = deal.model_copy(update={"uneven": tuple(summary.Balance(competition, table).uneven)})
+        deal.including(competition.ids[competition.train], table.folds).save(self._folder.deal)
 
 
 def _look_alikes(images: ShardStore, distance: int | None) -> np.ndarray:

@@ -1,16 +1,19 @@
 """What was read and dealt, in words: the tables, the duplicates and the balance of the folds."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from foldwise.config.task import FoldsConfig
 from foldwise.core import console
 from foldwise.core.errors import some
 from foldwise.core.files import atomic
 from foldwise.data.competition import Competition
+from foldwise.data.folds.assign import strata_of, totals, with_size
 from foldwise.data.folds.balance import excess
-from foldwise.data.folds.build import totals
+from foldwise.data.folds.imported import find_leak
 from foldwise.data.folds.links import components
 from foldwise.data.folds.table import FoldTable
 from foldwise.targets import target_for
@@ -33,16 +36,36 @@ def describe_tables(competition: Competition) -> None:
     )
 
 
+class Balance:
+    """What each fold validates on, and whatever is not shared out evenly, by name and in words."""
+
+    def __init__(self, competition: Competition, table: FoldTable) -> None:
+        rows, count = np.flatnonzero(table.folds >= 0), table.count
+        self.names, strata = strata_of(competition, rows, count)
+        held = totals(with_size(strata), table.folds[rows], count).toarray()
+        self.held, self.sizes = held[:, :-1], held[:, -1]
+        groups = (totals(with_size(strata), table.groups[rows], len(table.groups)) > 0).sum(axis=0)
+        self.rare: dict[str, str] = {}
+        self.uneven: dict[str, str] = {}
+        names = [*(f'"{name}"' for name in self.names), "the folds' sizes"]
+        for at in np.flatnonzero((held.min(axis=0) == 0) | (excess(held) > 1)):
+            name, counts = names[at], held[:, at]
+            if groups[at] < count:
+                within = "" if groups[at] == counts.sum() else f" in {_counted(groups[at], 'group')}"
+                self.rare[name] = f"{name} ({_counted(counts.sum(), 'row')}{within})"
+            else:
+                self.uneven[name] = f"{name} ({counts.min():,} to {counts.max():,} rows a fold)"
+
+
 def describe_folds(competition: Competition, table: FoldTable) -> None:
     """Each fold's size and class mix, then whatever could not be shared out evenly."""
     placed = table.folds >= 0
     folds, groups = table.folds[placed], table.groups[placed]
-    target = target_for(competition.task)
-    names, strata = target.strata(competition.labels[competition.train][placed], table.count)
-    held, sizes = totals(strata, folds, table.count), np.bincount(folds)
+    target, balance = target_for(competition.task), Balance(competition, table)
+    names, held, sizes = balance.names, balance.held, balance.sizes
 
     lines = [["validation rows", *(f"{size:,}" for size in sizes)]]
-    if grouped := len(np.unique(groups)) < len(groups):
+    if len(np.unique(groups)) < len(groups):
         lines.append(["groups", *(f"{len(np.unique(groups[folds == f])):,}" for f in range(table.count))])
     lines.append(["training rows", *(f"{allowed.sum():,}" for allowed in table.allowed[:-1])])
     if len(competition.extra):
@@ -58,27 +81,27 @@ def describe_folds(competition: Competition, table: FoldTable) -> None:
         console.say(f"  and {len(names) - _MOST_LABELS_SHOWN:,} more labels")
     if not placed.all():
         console.say(f"Rows that no fold validates on (fold -1): {(~placed).sum():,}.")
-    if target.has_classes:
-        _warn_uneven(names, strata, held, groups if grouped else None)
-
-
-def _warn_uneven(names: list[str], strata: np.ndarray, held: np.ndarray, groups: np.ndarray | None) -> None:
-    count, rare, uneven = len(held), [], []
-    for at in np.flatnonzero((held.min(axis=0) == 0) | (excess(held) > 1)):
-        rows = int(held[:, at].sum())
-        spread = rows if groups is None else len(np.unique(groups[strata[:, at]]))
-        if spread < count:
-            within = "" if spread == rows else f" in {_counted(spread, 'group')}"
-            rare.append(f'"{names[at]}" ({_counted(rows, "row")}{within})')
-        else:
-            uneven.append(f'"{names[at]}" ({held[:, at].min():,} to {held[:, at].max():,} rows a fold)')
-    if rare:
+    if target.has_classes and balance.rare:
         console.warn(
-            f"Too rare for {count} folds, so some folds validate on none: {some(rare, 10)}. "
-            "Lower folds.count, or merge classes with task.remap."
+            f"Too rare for {table.count} folds, so some folds validate on none: "
+            f"{some(balance.rare.values(), 10)}. Lower folds.count, or merge classes with task.remap."
         )
-    if uneven:
-        console.warn(f"Further from an even share than one row plus 3%: {some(uneven, 10)}.")
+    if target.has_classes and balance.uneven:
+        console.warn(f"Further from an even share than one row plus 3%: {some(balance.uneven.values(), 10)}.")
+
+
+def warn_of_drift(
+    options: FoldsConfig, competition: Competition, table: FoldTable, always_uneven: Collection[str]
+) -> None:
+    """Say what keeping the rows in their folds has cost, now that the table has changed."""
+    uneven, afresh = Balance(competition, table).uneven, options.how_to_deal_afresh
+    if drifted := [words for name, words in uneven.items() if name not in always_uneven]:
+        console.warn(f"The balance has drifted since the folds were dealt: {some(drifted, 10)}. {afresh}")
+    if not options.allow_leaks and (leak := find_leak(competition, table.folds, table.groups)):
+        console.warn(
+            f"Duplicates or groups now cross folds: {leak} From now on no fold trains on a row that is tied "
+            f"to one that it validates on, but earlier runs did. {afresh}"
+        )
 
 
 def _counted(count: int, noun: str) -> str:
