@@ -97,7 +97,7 @@ class Session(ExitStack):
         recipe = config.recipe_keys()
         record = RunRecord(
             key=key_of(recipe, self.competition.key, folds.key, lineage.parent_keys(self.run, config.train)),
-            images=self.shard_store.fingerprint() or "",
+            images=self.shard_store.format1_fingerprint() or "",
             recipe=recipe,
             config=config.model_dump(mode="json", exclude_unset=True),
             task=task,

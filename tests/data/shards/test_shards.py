@@ -18,6 +18,7 @@ import foldwise
 from foldwise import FoldwiseError, InputError
 from foldwise.config import load_config
 from foldwise.core import host
+from foldwise.data.readers.files import Source
 from foldwise.data.shards import store
 from foldwise.data.shards.store import ShardStore
 from foldwise.session import Session
@@ -105,11 +106,22 @@ def test_a_zip_and_a_url_give_the_same_key_and_pixels(call, root):
 def test_a_changed_file_repacks_its_shard_even_at_the_same_size(call, root):
     path_of(root, 70).write_bytes(encoded(picture(0, 40, 48), "BMP"))
     before = written(call(ShardStore.ensure).folder)
+    status = path_of(root, 70).stat()
     path_of(root, 70).write_bytes(encoded(picture(1, 40, 48), "BMP"))
+    os.utime(path_of(root, 70), ns=(status.st_atime_ns, status.st_mtime_ns))
     assert not call(ShardStore.is_packed)
     shards = call(ShardStore.ensure)
     assert rewritten(shards, before) == [1]
     assert_holds_the_files(shards, root)
+
+
+def test_an_image_is_read_again_only_when_touched_and_repacked_only_when_changed(call, root, monkeypatch):
+    before = written(call(ShardStore.ensure).folder)
+    digests, read, digest = call(ShardStore.digests), [], Source.digest
+    monkeypatch.setattr(Source, "digest", lambda source, row: read.append(row) or digest(source, row))
+    path_of(root, 70).write_bytes(path_of(root, 70).read_bytes())
+    assert rewritten(call(ShardStore.ensure), before) == []
+    assert (call(ShardStore.digests) == digests).all() and read == [70]
 
 
 def flip_a_byte(path):
@@ -146,9 +158,10 @@ def test_the_reader_refuses_a_shard_cut_after_the_check(call):
 
 
 def test_shards_outlive_the_images(call, root):
-    first = call(ShardStore.ensure)
+    first, digests = call(ShardStore.ensure), call(ShardStore.digests)
     for folder in ("train_images", "test_images"):
         shutil.rmtree(root / folder)
+    assert (call(ShardStore.digests) == digests).all()
     assert call(ShardStore.fingerprint) == first.key
     assert error(call(ShardStore.ensure).image(3), first.image(3)) == 0
     shutil.rmtree(first.folder)

@@ -6,17 +6,20 @@ import posixpath
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
+from foldwise.artifacts.origin import UNKNOWN, digest64
 from foldwise.config.images import ImageOptions
 from foldwise.core import console
 from foldwise.core.errors import InputError
 from foldwise.core.files import atomic
 from foldwise.core.records import key_of
+from foldwise.data.readers.digests import read_digests
 from foldwise.data.readers.matching import is_image, is_tfrecord, match
 from foldwise.data.readers.reader import UnreadableImage, max_bytes, reader_for
 from foldwise.data.readers.tfrecord import RecordFile, Span
@@ -51,7 +54,7 @@ class Source:
     def __init__(
         self, folder: ImageFolder, cache: Path | None = None, options: ImageOptions | None = None
     ) -> None:
-        self.folder = folder
+        self.folder, self._cache = folder, cache
         self._max_bytes = max_bytes(options or ImageOptions())
         self.root = Root(folder.root)
         self.place = self.root.show(folder.path)
@@ -85,6 +88,18 @@ class Source:
             return self.root.read(posixpath.join(self.folder.path, name), limit)
         except UnreadableFile as error:
             raise UnreadableImage(f"{self.show(row)}: {error.cause}") from error
+
+    def digest(self, row: int) -> int:
+        """Of everything that the row's pixels are read from. Raises UnreadableImage."""
+        return digest64(self.fetch(row))
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """Each row's `digest`. Only files that have been touched since the last time are read."""
+        if (self.sizes < 0).all():
+            return np.full(len(self.sizes), UNKNOWN, np.uint64)
+        cache = self._cache and self._cache / f"digests-{key_of(self.place)}.npz"
+        return read_digests(self.digest, self.stamps, cache, remote=self.is_remote)
 
     def show(self, row: int) -> str:
         name = self._names[row] or self.folder.ids[row]
@@ -171,7 +186,11 @@ class ImageFiles:
         self._starts = [0, *accumulate(len(folder.ids) for folder in folders)]
         self.sizes = np.concatenate([np.empty(0, np.int64), *(source.sizes for source in self.sources)])
         """Each row's file size; -1 where there is no file."""
-        self._stamps = np.concatenate([np.empty(0, np.uint64), *(source.stamps for source in self.sources)])
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """Of each row's content, wherever it is kept."""
+        return np.concatenate([np.empty(0, np.uint64), *(source.digests for source in self.sources)])
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -211,8 +230,8 @@ class ImageFiles:
         return self.sources[number], int(row) - self._starts[number]
 
     def version(self, rows: range) -> str:
-        """A key that changes when any of these rows would read differently, on this machine."""
-        return key_of(self._stamps[rows.start : rows.stop], self.options)
+        """A key that changes when any of these rows would read differently."""
+        return key_of(self.digests[rows.start : rows.stop], self.sizes[rows.start : rows.stop], self.options)
 
     def list_problems(self, problems: Mapping[int, str], path: Path) -> str:
         """A line for each of the first few rows. All of them are written to `path`, as CSV."""

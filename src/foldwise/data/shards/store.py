@@ -9,13 +9,14 @@ from typing import NamedTuple, get_args
 
 import numpy as np
 
+from foldwise.artifacts.origin import Digests
 from foldwise.artifacts.paths import Paths
 from foldwise.config.images import ShardsConfig
 from foldwise.config.input import InputSpec
 from foldwise.core import console, host
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.core.files import free_bytes, locked
-from foldwise.core.records import key_of
+from foldwise.core.records import Record, key_of
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFiles, UnreadableImage
 from foldwise.data.shards.shard_set import ALIGNMENT, ShardSet, Storage
@@ -23,6 +24,7 @@ from foldwise.data.shards.writer import encode, find_index, is_intact, pack, pro
 from foldwise.data.storage import Root, close_archives
 
 _KAGGLE_OUTPUT = Path("/kaggle/working")
+_IMAGES = "images.json"
 _MOST_MEASURED = 32
 # Raw storage is a luxury. It leaves room for checkpoints, and for an estimate that is too low.
 _RAW_SHARE_OF_DISK = 0.8
@@ -32,6 +34,12 @@ _RAW_SHARE_OF_MEMORY = 0.8
 class StorageChoice(NamedTuple):
     storage: Storage
     reason: str
+
+
+class PackedImages(Record):
+    """images.json: the digests of the images, for when only the shards are left."""
+
+    digests: Digests
 
 
 class ShardStore:
@@ -65,10 +73,21 @@ class ShardStore:
     def fingerprint(self) -> str | None:
         """The shards' key, without packing them: the same from a zip, a folder or Kaggle's mount."""
         if self._has_images:
-            ids = [source.folder.ids for source in self.files.sources if len(source.sizes)]
-            return key_of(ids, self.files.sizes)
+            return key_of([folder.ids for folder in self.competition.folders], self.files.digests)
         packed = self._without_images()
         return packed.key if packed else None
+
+    def format1_fingerprint(self) -> str | None:
+        """What format 1 knew images by: their sizes."""
+        if self._has_images:
+            return key_of([s.folder.ids for s in self.files.sources if len(s.sizes)], self.files.sizes)
+        return self.fingerprint()
+
+    def digests(self) -> np.ndarray:
+        """Of each row's image, without packing it."""
+        packed = self._without_images()
+        record = PackedImages.find(packed.folder / _IMAGES) if packed else None
+        return record.digests if record else self.files.digests
 
     def choose_storage(self, written: int = 0) -> StorageChoice:
         """`written` is the room that an unfinished attempt holds, which either choice may use."""
@@ -116,8 +135,10 @@ class ShardStore:
         self._check_missing()
         finished = [storage for storage in self.storages if find_index(self._folder / storage)]
         storage, started = finished[0] if finished else self._start_afresh(), time.monotonic()
-        key = self.fingerprint() or ""
+        key, index = self.fingerprint() or "", find_index(self._folder / storage)
         packed = pack(self.files, self._folder / storage, self.spec.stored_size, storage, key)
+        if not index or index.key != key or not (packed.folder / _IMAGES).is_file():
+            PackedImages(digests=self.files.digests).save(packed.folder / _IMAGES)
         if not finished:
             console.say(f"Packed in {console.duration(time.monotonic() - started)}.")
         return packed

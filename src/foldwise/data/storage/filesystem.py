@@ -81,4 +81,5 @@ class Disk:
 
 
 def _info(status: os.stat_result) -> FileInfo:
-    return FileInfo(status.st_size, str(status.st_mtime_ns))
+    # unzip, rsync and cp -p set the time of modification. Nothing can set the other two.
+    return FileInfo(status.st_size, f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}")
