@@ -27,9 +27,9 @@ CASSAVA = [
 ]
 
 
-def pipeline_of(transforms=CASSAVA, size=24, **spec):
-    """`spec` changes fields of the InputSpec, which is square and RGB."""
-    square = InputSpec(size, size, size, ImageOptions())
+def pipeline_of(transforms=CASSAVA, size=24, images=None, **spec):
+    """`spec` changes fields of the InputSpec, which is square, and `images` holds keys of task.images."""
+    square = InputSpec(size, size, size, ImageOptions(**images or {}))
     return Pipeline(AugmentConfig(transforms=transforms), replace(square, **spec))
 
 

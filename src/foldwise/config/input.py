@@ -1,10 +1,14 @@
 """What an image is to a run: how it is read, how it is stored, and what the network sees."""
 
+import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from foldwise.config.images import ImageOptions
+
+Resize = Literal["crop", "squash", "pad"]
 
 
 @dataclass(frozen=True)
@@ -17,27 +21,53 @@ class InputSpec:
     stored_size: int
     """The longest that a stored image's shorter side may be."""
     options: ImageOptions
-    """How a file's values become pixels."""
-    channels: int = 3
-    dtype: type[np.integer] = np.uint8
-    """Of the pixels in shards and batches."""
+    """How a row's files become pixels."""
+    resize: Resize = "crop"
+    """How an image of other proportions comes to fit."""
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
-    """For each channel, as a share of `peak`. The device normalises with them."""
+    """For each channel, with white as 1. The device normalises with them."""
 
     @property
-    def shape(self) -> tuple[int, int, int]:
-        """Of one image in a batch."""
-        return self.height, self.width, self.channels
+    def items(self) -> int:
+        """The slices, tiles or images of a row."""
+        return self.options.stored.items
+
+    @property
+    def channels(self) -> int:
+        return self.options.channels or 3
+
+    @property
+    def scale(self) -> Literal["image", "train"] | tuple[float, float]:
+        return self.options.scale or ((0, 255) if self.options.dtype in (None, "uint8") else "train")
+
+    @property
+    def dtype(self) -> type[np.number]:
+        """Of a batch. Deep values travel as float32, which OpenCV, albumentations and every device take."""
+        stays_bytes = self.options.dtype in (None, "uint8") and self.scale in ((0, 255), "train")
+        return np.uint8 if stays_bytes else np.float32
+
+    @property
+    def is_rgb(self) -> bool:
+        return self.channels == 3 and self.dtype is np.uint8
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row in a batch: (height, width, channels), after the items if there are several."""
+        return self.options.stored.shape(self.height, self.width)
+
+    @property
+    def network_shape(self) -> tuple[int, ...]:
+        """Of one row as the network gets it, with the channels before the height."""
+        return *self.shape[:-3], self.channels, self.height, self.width
 
     @property
     def nbytes(self) -> int:
-        return self.height * self.width * self.channels * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     @property
-    def peak(self) -> int:
-        """The value of a white pixel."""
-        return int(np.iinfo(self.dtype).max)
+    def size_text(self) -> str:
+        return f"{self.height} px" if self.height == self.width else f"{self.height} x {self.width} px"
 
     def blank(self, count: int) -> np.ndarray:
         """A batch of black images."""

@@ -13,7 +13,7 @@ class Images(Protocol):
     def usable(self) -> np.ndarray: ...
 
     def image(self, row: int) -> np.ndarray:
-        """(height, width, channels), with the InputSpec's channels and type."""
+        """As it is stored: (height, width, channels), after the items if there are several."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Batch:
     """One global batch, always of the same shape. Core k's share is the k-th equal slice of each array."""
 
     images: np.ndarray
-    """(batch, height, width, channels), as the InputSpec says."""
+    """(batch, *InputSpec.shape)."""
     rows: np.ndarray
     """int64, (batch,): each image's row in the Competition. Padding repeats a real row."""
     mask: np.ndarray

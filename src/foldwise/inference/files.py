@@ -59,4 +59,4 @@ class DecodedFiles(ExitStack):
             return self._files[options].read(row, largest.stored_size)
         except Exception as error:  # No one file may cost the whole submission, whatever is wrong with it.
             self.unreadable[row] = error.problem if isinstance(error, UnreadableImage) else repr(error)
-            return np.full(largest.shape, (largest.peak + 1) // 2, largest.dtype)
+            return options.stored.grey(largest.stored_size)

@@ -41,7 +41,9 @@ def bits(flip: int) -> list[bool]:
 
 
 def flipped(images: Tensor, moves: Tensor) -> Tensor:
-    """Apply `bits(flip)` to (B, H, W, C) images. As a tensor, it lets one compiled graph serve all eight."""
-    images = images.flip(2).where(moves[0], images)
-    images = images.flip(1).where(moves[1], images)
-    return images.transpose(1, 2).where(moves[2], images).contiguous()
+    """Apply `bits(flip)` to (..., H, W, C) images. As a tensor, it lets one graph serve all eight."""
+    images = images.flip(-2).where(moves[0], images)
+    images = images.flip(-3).where(moves[1], images)
+    if images.shape[-3] == images.shape[-2]:  # The config refuses transposes of any other shape.
+        images = images.transpose(-3, -2).where(moves[2], images)
+    return images.contiguous()

@@ -86,12 +86,16 @@ def test_evaluation_gives_every_row_once_in_every_crop(loader):
 def test_the_input_spec_sizes_the_batches(channels):
     images = DeepPictures(channels)
     mirror = [{"name": "HorizontalFlip", "args": {"p": 1}}, {"name": "ChannelShuffle", "args": {"p": 0}}]
-    pipeline = pipeline_of(mirror, height=30, width=20, channels=channels, dtype=np.uint16)
+    pipeline = pipeline_of(mirror, height=30, width=20, images={"channels": channels, "dtype": "uint16"})
     with loader_of(images, pipeline, workers=1) as loader:
         (plain,), mirrored = next(loader.evaluate(ROWS)), next(loader.train(ROWS, KEY))
-        assert plain.images.dtype == np.uint16
-        assert np.array_equal(plain.images, [images.image(row)[:, 10:30] for row in plain.rows])
-        assert np.array_equal(mirrored.images, [images.image(row)[:, 29:9:-1] for row in mirrored.rows])
+        assert plain.images.dtype == np.float32
+        assert np.array_equal(
+            np.rint(plain.images * 65535), [images.image(row)[:, 10:30] for row in plain.rows]
+        )
+        assert np.array_equal(
+            np.rint(mirrored.images * 65535), [images.image(row)[:, 29:9:-1] for row in mirrored.rows]
+        )
 
 
 def test_iterators_can_be_abandoned_or_interleaved(loader, expected):

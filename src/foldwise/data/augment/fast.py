@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
 
 from foldwise.config.section import Probability
-from foldwise.data.augment.frame import Border, Frame, affine
+from foldwise.data.augment.frame import Border, Frame, affine, fill_for
 
 T = TypeVar("T")
 
@@ -99,6 +99,13 @@ class VerticalFlip(FastStep):
         return frame.upside_down()
 
 
+class ItemFlip(FastStep):
+    """Reverses the order of a row's slices: a volume's third flip. albumentations has none like it."""
+
+    def apply(self, frame: Frame, random: Random) -> Frame:
+        return frame._replace(pixels=frame.pixels[::-1]) if frame.pixels.ndim == 4 else frame
+
+
 class Transpose(FastStep):
     def apply(self, frame: Frame, random: Random) -> Frame:
         return frame.transposed()
@@ -175,7 +182,7 @@ class Effect(FastStep):
 
     @abstractmethod
     def paint(self, pixels: np.ndarray, numbers: Sequence[float]) -> None:
-        """Apply what `draw` gave, in place."""
+        """Apply what `draw` gave to every item, in place."""
 
     def apply(self, frame: Frame, random: Random) -> Frame:
         pixels = frame.render_copy()
@@ -202,6 +209,7 @@ class HueSaturationValue(Effect):
         table = _LEVELS[:, None] + np.array(numbers, np.float32)
         table[:, HUE] %= 180
         table[0, SATURATION] = 0  # Grey has no hue to make stronger.
+        pixels = _one_picture(pixels)
         hsv = cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV)
         cv2.cvtColor(cv2.LUT(hsv, _bytes(table)[None], hsv), cv2.COLOR_HSV2RGB, pixels)
 
@@ -217,7 +225,12 @@ class RandomBrightnessContrast(Effect):
 
     def paint(self, pixels: np.ndarray, numbers: Sequence[float]) -> None:
         contrast, brightness = numbers
-        cv2.LUT(pixels, _bytes(_LEVELS * (1 + contrast) + brightness), pixels)
+        if pixels.dtype == np.uint8:
+            pixels = _one_picture(pixels)
+            cv2.LUT(pixels, _bytes(_LEVELS * (1 + contrast) + brightness), pixels)
+        else:  # Not clipped: standardised values have no black or white.
+            pixels *= 1 + contrast
+            pixels += brightness / 255
 
 
 class CoarseDropout(Effect):
@@ -242,8 +255,9 @@ class CoarseDropout(Effect):
         return numbers
 
     def paint(self, pixels: np.ndarray, numbers: Sequence[float]) -> None:
+        fill = fill_for(pixels, numbers[:3])
         for left, top, right, bottom in np.array(numbers[3:], int).reshape(-1, 4).tolist():
-            pixels[top:bottom, left:right] = numbers[:3]
+            pixels[..., top:bottom, left:right, :] = fill
 
     def _span(self, side: int, sizes: tuple[float, float], random: Random) -> tuple[int, int]:
         if self.hole_height_range[1] >= 1:
@@ -256,3 +270,10 @@ class CoarseDropout(Effect):
 
 def _bytes(levels: np.ndarray) -> np.ndarray:
     return levels.clip(0, 255).astype(np.uint8)
+
+
+def _one_picture(pixels: np.ndarray) -> np.ndarray:
+    """A view with the items one below another, and any channels but RGB side by side."""
+    return (
+        pixels.reshape(-1, pixels.shape[-2], 3) if pixels.shape[-1] == 3 else pixels.reshape(len(pixels), -1)
+    )

@@ -1,12 +1,16 @@
 """An image with geometry that is still to be done, so that many steps cost one resampling."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
+from foldwise.config.input import Resize
 from foldwise.data.batch import Crop
 
+CV_CHANNELS = 4
+"""The most that all of OpenCV's geometry takes at once."""
 _ALIASING_SHRINK = 2.0
 """Beyond this, bilinear sampling steps over source pixels altogether."""
 
@@ -15,13 +19,15 @@ class Border(NamedTuple):
     """What a warp shows beyond the image's edge."""
 
     mode: int
-    fill: tuple[float, float, float]
+    fill: tuple[float, float, float] = (0, 0, 0)
+    """In 8-bit levels."""
 
 
 class Frame(NamedTuple):
     """`pixels` as `matrix` places them on a canvas. Whole coordinates are the corners of pixels."""
 
     pixels: np.ndarray
+    """(height, width, channels), after an axis of items if there are several. They share the matrix."""
     matrix: np.ndarray
     width: int
     height: int
@@ -30,19 +36,32 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, pixels: np.ndarray) -> "Frame":
-        return cls(pixels, _IDENTITY, pixels.shape[1], pixels.shape[0])
+        return cls(pixels, _IDENTITY, pixels.shape[-2], pixels.shape[-3])
 
     def cropped(self, left: int, top: int, width: int, height: int) -> "Frame":
         if (width, height) == (self.width, self.height):
             return self
         if self.border is None:
-            return Frame.of(self.render()[top : top + height, left : left + width])
+            return Frame.of(self.render()[..., top : top + height, left : left + width, :])
         return self._then(affine(1, 0, -left, 0, 1, -top), width, height)
 
     def resized(self, width: int, height: int) -> "Frame":
         if (width, height) == (self.width, self.height):
             return self
         return self._then(affine(width / self.width, 0, 0, 0, height / self.height, 0), width, height)
+
+    def whole(self, resize: Resize, width: int, height: int) -> "Frame":
+        """Squashed or padded to this size, so that `fitted` has nothing to cut off."""
+        if resize == "crop" or (width, height) == (self.width, self.height):
+            return self
+        # With a border, a later crop edits the matrix, and so still samples the stored pixels.
+        frame = self if self.border is None else Frame.of(self.render())
+        if resize == "squash":
+            return frame.resized(width, height)._replace(border=Border(cv2.BORDER_REPLICATE))
+        zoom = min(width / self.width, height / self.height)
+        left, top = (width - zoom * self.width) // 2, (height - zoom * self.height) // 2
+        padded = frame._then(affine(zoom, 0, max(left, 0), 0, zoom, max(top, 0)), width, height)
+        return padded._replace(border=Border(cv2.BORDER_CONSTANT))
 
     def fitted(self, crop: Crop, width: int, height: int) -> "Frame":
         """`crop` of the largest part that has these proportions, at this size."""
@@ -72,16 +91,23 @@ class Frame(NamedTuple):
         if self.matrix is _IDENTITY:
             out[...] = self.pixels
             return out
-        frame = self._low_passed()
-        if frame.border is None:
-            frame._resize_into(out)
+        if self.pixels.ndim == 4:
+            for pixels, into in zip(self.pixels, out, strict=True):
+                self._replace(pixels=pixels).render(into)
+        elif self.pixels.shape[2] > CV_CHANNELS:
+            for start in range(0, self.pixels.shape[2], CV_CHANNELS):
+                some = np.s_[..., start : start + CV_CHANNELS]
+                out[some] = self._replace(pixels=np.ascontiguousarray(self.pixels[some])).render_copy()
+        elif self.border is None:
+            self._low_passed()._resize_into(out)
         else:
-            frame._warp_into(out, frame.border)
+            self._low_passed()._warp_into(out, self.border)
         return out
 
     def render_copy(self) -> np.ndarray:
         """The canvas in a new array, which may be changed in place, as a shard may not."""
-        return self.render(np.empty((self.height, self.width, *self.pixels.shape[2:]), self.pixels.dtype))
+        *items, _, _, channels = self.pixels.shape
+        return self.render(np.empty((*items, self.height, self.width, channels), self.pixels.dtype))
 
     def _then(self, matrix: np.ndarray, width: int, height: int) -> "Frame":
         return Frame(self.pixels, matrix @ self.matrix, width, height, self.border)
@@ -107,7 +133,14 @@ class Frame(NamedTuple):
 
     def _warp_into(self, out: np.ndarray, border: Border) -> None:
         matrix, size = (_CORNER_TO_CENTRE @ self.matrix @ _CENTRE_TO_CORNER)[:2], (self.width, self.height)
-        cv2.warpAffine(self.pixels, matrix, size, out, borderMode=border.mode, borderValue=border.fill)
+        fill = fill_for(out, border.fill).tolist() if any(border.fill) else border.fill
+        cv2.warpAffine(self.pixels, matrix, size, out, borderMode=border.mode, borderValue=fill)
+
+
+def fill_for(pixels: np.ndarray, colour: Sequence[float]) -> np.ndarray:
+    """An 8-bit colour in the units of `pixels`. Channels that are not RGB all take its first level."""
+    levels = np.array(colour if pixels.shape[-1] == 3 else [colour[0]] * pixels.shape[-1])
+    return levels if pixels.dtype == np.uint8 else levels / 255
 
 
 def affine(xx: float, xy: float, x: float, yx: float, yy: float, y: float) -> np.ndarray:

@@ -34,8 +34,18 @@ class HostStep:
         return self._build(self.spec, self.key)
 
     def __call__(self, frame: Frame, random: Random) -> Frame:
-        transform, seed = self.transform, random.getrandbits(32)
-        image = frame.render_copy()
+        seed, pixels = random.getrandbits(32), frame.render_copy()
+        if pixels.dtype == np.uint8:
+            return Frame.of(self._each_item(pixels, seed))
+        # albumentations clips floats to between 0 and 1.
+        low, high = min(pixels.min(), 0), max(pixels.max(), 1)
+        return Frame.of(self._each_item((pixels - low) / (high - low), seed) * (high - low) + low)
+
+    def _each_item(self, image: np.ndarray, seed: int) -> np.ndarray:
+        """With one seed, all of a row's items get the same draw."""
+        if image.ndim == 4:
+            return np.stack([self._each_item(item, seed) for item in image])
+        transform, (height, width, _) = self.transform, image.shape
         if hasattr(transform, "set_random_state"):
             transform.set_random_state(np.random.default_rng(seed), Random(seed))
         with _seeded_globals(seed) if self._has_plugin else nullcontext():
@@ -43,17 +53,17 @@ class HostStep:
                 result = transform(image=image)["image"]
             except Exception as error:
                 raise FoldwiseError(
-                    f"{self.key} ({self.spec.name}) failed on an image of {frame.width}x{frame.height}: "
+                    f"{self.key} ({self.spec.name}) failed on an image of {width}x{height}: "
                     f"{type(error).__name__}: {error}",
                     "Correct the transform or its args.",
                 ) from error
-        return Frame.of(self._checked(result, image))
+        return self._checked(result, image)
 
     def _build(self, spec: Spec, key: str) -> Callable[..., Any]:
         if spec.name in _DONE_ON_THE_DEVICE:
             raise InputError(
                 f"{key}: {spec.name} is not needed.",
-                "Remove it. Images stay 8-bit until the device normalises them as the model expects.",
+                "Remove it. The device normalises images as the model expects.",
             )
         is_plugin = plugins.is_plugin(spec.name)
         self._has_plugin |= is_plugin

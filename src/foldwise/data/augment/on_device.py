@@ -7,8 +7,12 @@ from foldwise.data.augment.fast import FILL, HOLES
 
 
 def to_input(images: Tensor, effects: Tensor | None, mean: Tensor, std: Tensor) -> Tensor:
-    """Integers (B, H, W, C) to normalised float32 (B, C, H, W). `mean` and `std` run from 0 to 1."""
-    pixels, peak = images.permute(0, 3, 1, 2).float(), torch.iinfo(images.dtype).max
+    """(B, H, W, C) to normalised float32 (B, C, H, W), with any items after B. In `mean`, white is 1."""
+    if images.ndim == 5:
+        rows, items = images.shape[:2]
+        shared = None if effects is None else effects[:, None].expand(-1, items, -1).flatten(0, 1)
+        return to_input(images.flatten(0, 1), shared, mean, std).unflatten(0, (rows, items))
+    pixels, peak = images.permute(0, 3, 1, 2).float(), 1 if images.is_floating_point() else 255
     if effects is not None:
         hue, saturation, value, contrast, brightness = effects[:, :FILL, None, None].split(1, dim=1)
         pixels = _shift_hsv(pixels, hue, saturation, value)

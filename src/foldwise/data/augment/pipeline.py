@@ -11,12 +11,14 @@ import numpy as np
 from pydantic import ValidationError
 
 from foldwise.config.images import AugmentConfig
-from foldwise.config.input import InputSpec
+from foldwise.config.input import InputSpec, Resize
 from foldwise.config.section import Spec
+from foldwise.core.errors import InputError
 from foldwise.data.augment import fast
 from foldwise.data.augment.fast import Effect, FastStep
 from foldwise.data.augment.frame import Frame
 from foldwise.data.augment.host import HostStep
+from foldwise.data.augment.scaling import scaled
 from foldwise.data.batch import Crop, Images
 
 FAST_STEPS = {
@@ -24,13 +26,17 @@ FAST_STEPS = {
     for name, kind in vars(fast).items()
     if isclass(kind) and issubclass(kind, FastStep) and not isabstract(kind)
 }
+_QUARTER_TURNS = ("Transpose", "RandomRotate90", "D4", "SquareSymmetry")
 
 
 class Pipeline:
-    """`steps`, then the middle of what is left at the input's size, then `effects`."""
+    """`steps`, then what is left at the input's size, then `effects`."""
 
     def __init__(self, augment: AugmentConfig, spec: InputSpec) -> None:
+        _refuse_unfit(augment, spec)
         self.spec = spec
+        # A Resize in the list is where its author wanted the squash.
+        self._first_resize: Resize = "crop" if augment.has("Resize") else spec.resize
         self.steps = [
             _step(transform, f"augment.transforms[{place}]", spec)
             for place, transform in enumerate(augment.transforms)
@@ -45,7 +51,8 @@ class Pipeline:
 
     @property
     def effect_columns(self) -> int:
-        return max((effect.columns_needed for effect in self.effects), default=0)
+        """0 where the device cannot apply the effects, which it does for 8-bit RGB."""
+        return max((effect.columns_needed for effect in self.effects if self.spec.is_rgb), default=0)
 
     def check(self) -> None:
         """Raise InputError for a transform that cannot be built."""
@@ -57,11 +64,10 @@ class Pipeline:
         self, image: np.ndarray, seed: int, out: np.ndarray, effects: np.ndarray | None = None
     ) -> None:
         """Write one image into `out`. Given a row of `effects`, note them there instead of applying them."""
-        random = Random(seed)
-        frame = Frame.of(image)
+        random, frame = Random(seed), self.first_frame(image)
         for step in self.steps:
             frame = step(frame, random)
-        frame.fitted(Crop(), self.spec.width, self.spec.height).render(out)
+        self._fitted(frame, Crop()).render(out)
         if effects is not None:
             effects[:] = 0
         for effect in self.effects:
@@ -71,6 +77,20 @@ class Pipeline:
                     effect.paint(out, numbers)
                 else:
                     effects[effect.column : effect.column + len(numbers)] = numbers
+
+    def views(self, image: np.ndarray, crops: Sequence[Crop], out: np.ndarray) -> None:
+        """Write each crop of one image into `out`, with no augmentation."""
+        frame = Frame.of(scaled(image, self.spec))
+        for crop, into in zip(crops, out, strict=True):
+            self._fitted(frame, crop).render(into)
+
+    def first_frame(self, image: np.ndarray) -> Frame:
+        """What the first step gets."""
+        return Frame.of(scaled(image, self.spec)).whole(self._first_resize, self.spec.width, self.spec.height)
+
+    def _fitted(self, frame: Frame, crop: Crop) -> Frame:
+        size = self.spec.width, self.spec.height
+        return frame.whole(self.spec.resize, *size).fitted(crop, *size)
 
     def preview(self, images: Sequence[np.ndarray]) -> np.ndarray:
         """What training would see of `images`. A repeated one gets a new draw."""
@@ -85,7 +105,7 @@ def host_costs(shards: Images, pipeline: Pipeline, draws: int = 32) -> dict[str,
     pipeline.check()  # Keeps the imports out of the timing.
     costs: dict[str, float] = defaultdict(float)
     for seed, row in enumerate(np.resize(np.flatnonzero(shards.usable), draws)):
-        frame, random = Frame.of(shards.image(int(row))), Random(seed)
+        frame, random = pipeline.first_frame(shards.image(int(row))), Random(seed)
         for step in pipeline.steps:
             if isinstance(step, HostStep):
                 frame, start = Frame.of(frame.render()), time.process_time()
@@ -96,9 +116,24 @@ def host_costs(shards: Images, pipeline: Pipeline, draws: int = 32) -> dict[str,
     return dict(costs)
 
 
+def _refuse_unfit(augment: AugmentConfig, spec: InputSpec) -> None:
+    if spec.height != spec.width and (name := augment.has(*_QUARTER_TURNS)):
+        raise InputError(
+            f"augment.transforms: {name} swaps the height and the width, and the input is {spec.size_text}.",
+            "Remove it, or make train.image_size a square.",
+        )
+    if not spec.is_rgb and augment.has("HueSaturationValue"):
+        raise InputError(
+            "augment.transforms: HueSaturationValue needs 8-bit RGB, which task.images does not give.",
+            "Remove it. RandomBrightnessContrast suits any channels.",
+        )
+
+
 def _step(transform: Spec, key: str, spec: InputSpec) -> FastStep | HostStep:
     if kind := FAST_STEPS.get(transform.name):
-        size = {"size": (spec.height, spec.width)} if "size" in kind.model_fields else {}
+        # A crop's proportions vary about the input's, or a wide input would be trained on stretched images.
+        ratio = tuple(each * (spec.width / spec.height) for each in (3 / 4, 4 / 3))
+        size = {"size": (spec.height, spec.width), "ratio": ratio} if "size" in kind.model_fields else {}
         with suppress(ValidationError):  # albumentations either knows these args, or says what is wrong.
             return kind.model_validate(size | transform.args)
     return HostStep(transform, key, (spec.height, spec.width))

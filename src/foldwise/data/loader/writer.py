@@ -12,7 +12,6 @@ import numpy as np
 
 from foldwise.core.errors import FoldwiseError
 from foldwise.data.augment import Pipeline
-from foldwise.data.augment.frame import Frame
 from foldwise.data.batch import Crop, Images
 
 WORK_ITEM = struct.Struct("qiii?")
@@ -81,10 +80,10 @@ class BatchWriter:
         if augment:
             effects = buffer.effects[place] if self.effect_columns else None
             self.pipeline.augment(image, int(buffer.seeds[place]), buffer.images[0, place], effects)
-            return
-        frame, spec = Frame.of(image), self.pipeline.spec
-        for view, crop in enumerate(buffer.crops.tolist()):
-            frame.fitted(Crop(*crop), spec.width, spec.height).render(buffer.images[view, place])
+        else:
+            self.pipeline.views(
+                image, [Crop(*crop) for crop in buffer.crops.tolist()], buffer.images[:, place]
+            )
 
 
 def _nameless_file() -> int:

@@ -12,7 +12,7 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from foldwise.config.input import InputSpec
+from foldwise.config.images import Stored
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.records import Record
 
@@ -23,7 +23,6 @@ ENTRY_TYPE = "<i8"
 ENTRY_FIELDS = 4
 """Offset, length, height and width. The length is 0 for a row with no usable image."""
 ALIGNMENT = 64
-_GREY = 128
 
 
 class ShardRecord(Record):
@@ -38,6 +37,9 @@ class ShardRecord(Record):
 
 
 class ShardIndex(Record):
+    FORMAT = 2
+    """Format 1 has no `stored`, and always holds one 8-bit RGB image a row."""
+
     key: str
     storage: Storage
     size: int
@@ -45,6 +47,7 @@ class ShardIndex(Record):
     rows_per_shard: int
     lengths: tuple[int, ...]
     skipped: tuple[int, ...]
+    stored: Stored = Stored()
 
 
 def shard_path(folder: Path, number: int) -> Path:
@@ -80,17 +83,20 @@ class ShardSet:
         return usable
 
     def image(self, row: int) -> np.ndarray:
-        """(height, width, channels); a read-only view for raw storage. A skipped row is grey."""
+        """In the shape and type of `Stored`; a read-only view for raw storage. A skipped row is grey."""
         number, data, (offset, length, height, width) = self._entry(row)
+        stored, kept = self.index.stored, data[offset : offset + length]
         if not length:
-            return np.full((self.size, self.size, InputSpec.channels), _GREY, InputSpec.dtype)
-        stored = data[offset : offset + length]
+            return stored.grey(self.size)
         if self.storage == "raw":
-            return stored.view(InputSpec.dtype).reshape(height, width, -1)
-        image = cv2.imdecode(stored, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+            return kept.view(stored.dtype).reshape(stored.shape(height, width))
+        colours = cv2.IMREAD_COLOR_RGB if stored.channels == 3 else cv2.IMREAD_GRAYSCALE
+        image = cv2.imdecode(kept, colours | cv2.IMREAD_IGNORE_ORIENTATION)
         if image is None:
             raise self._damaged(number)
-        return image
+        if stored.channels != 3:
+            image = np.ascontiguousarray(np.moveaxis(image.reshape(stored.channels, -1, width), 0, -1))
+        return image.reshape(stored.shape(height, width))
 
     def stored_bytes(self, row: int) -> int:
         return self._entry(row)[2][1]

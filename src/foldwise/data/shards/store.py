@@ -53,6 +53,9 @@ class ShardStore:
             get_args(Storage) if options.storage == "auto" else (options.storage,)
         )
         """Those that the config allows, the fastest first."""
+        self._is_deep = spec.options.stored.dtype != "uint8"
+        if self._is_deep:
+            self.storages = ("raw",)
 
     @cached_property
     def files(self) -> ImageFiles:
@@ -98,7 +101,8 @@ class ShardStore:
         storage: Storage = "jpeg"
         if len(self.storages) == 1:
             storage = self.storages[0]
-            why = f"shards.storage says so (about {console.size(needed[storage])})"
+            cause = "JPEG holds only 8 bits" if self._is_deep else "shards.storage says so"
+            why = f"{cause} (about {console.size(needed[storage])})"
         elif needed["raw"] > free * _RAW_SHARE_OF_DISK:
             why = f"raw pixels would take about {raw} and {disk} is free; {as_jpeg}"
         elif needed["raw"] > memory * _RAW_SHARE_OF_MEMORY:
@@ -107,7 +111,9 @@ class ShardStore:
             storage = "raw"
             why = f"it feeds fastest, and about {raw} fits the {disk} of free disk and {ram} of memory"
         if needed[storage] > free:
-            smaller = "set shards.storage=jpeg" if storage == "raw" else "lower shards.size"
+            smaller = (
+                "set shards.storage=jpeg" if storage == "raw" and not self._is_deep else "lower shards.size"
+            )
             raise FoldwiseError(
                 f"{self.home}: the shards need about {console.size(needed[storage])}; "
                 f"the disk has {disk} free.",
@@ -123,8 +129,9 @@ class ShardStore:
     def _folder(self) -> Path:
         """Its name leaves out the files' content, so that mending one image repacks one shard, in place."""
         places = [(Root(folder.root).show(folder.path), folder.ids) for folder in self.competition.folders]
-        size = self.spec.stored_size
-        return self.home / f"{size}px-{key_of(places, size, self.spec.options.windows)}"
+        size, options = self.spec.stored_size, self.spec.options
+        others = options.model_dump(exclude={"max_pixels", "windows", "scale"}, exclude_defaults=True)
+        return self.home / f"{size}px-{key_of(places, size, options.windows, *filter(None, [others]))}"
 
     def _without_images(self) -> ShardSet | None:
         """Sound shards outlive the images, which may be deleted to make room."""
@@ -214,7 +221,13 @@ def _estimate_bytes(files: ImageFiles, size: int) -> dict[Storage, int]:
         return {"raw": 0, "jpeg": 0}
     by_size = present[np.argsort(files.sizes[present], kind="stable")]
     rows = [part[len(part) // 2] for part in np.array_split(by_size, count)]
-    pairs = files.map(lambda data, image: (image.nbytes, len(encode(data, image, files.options))), rows, size)
+
+    def measure(data: bytes, image: np.ndarray) -> tuple[int, int]:
+        return image.nbytes, len(
+            encode(data, image, files.options)
+        ) if image.dtype == np.uint8 else image.nbytes
+
+    pairs = files.map(measure, rows, size)
     measured = [pair for pair in pairs if not isinstance(pair, UnreadableImage)] or [(0, 0)]
     raw, jpeg = (np.mean(measured, axis=0) + ALIGNMENT) * len(present)
     return {"raw": int(raw), "jpeg": int(jpeg)}

@@ -38,18 +38,18 @@ _FEWEST_ROWS = 64
 _JPEG_QUALITY = 95
 _JPEG_LONGEST_SIDE = 65_500
 
-Stored = tuple[bytes | memoryview, int, int]
+Packed = tuple[bytes | memoryview, int, int]
 """What a shard keeps of an image, and its height and width."""
 
 
 def pack(files: ImageFiles, folder: Path, size: int, storage: Storage, key: str = "") -> ShardSet:
     """Bring `folder` up to date with `files`. Rows that cannot be read are left out: see `problems_in`."""
 
-    def store(data: bytes, image: np.ndarray) -> Stored:
+    def store(data: bytes, image: np.ndarray) -> Packed:
         kept = (
             image.reshape(-1).view(np.uint8).data if storage == "raw" else encode(data, image, files.options)
         )
-        return kept, len(image), image.shape[1]
+        return kept, image.shape[-3], image.shape[-2]
 
     shards = shard_rows(len(files))
     with locked(folder):
@@ -77,6 +77,7 @@ def pack(files: ImageFiles, folder: Path, size: int, storage: Storage, key: str 
             rows_per_shard=len(shards[0]),
             lengths=tuple(record.length for record in whole),
             skipped=tuple(row for record in whole for row in record.problems),
+            stored=files.options.stored,
         )
         if index != find_index(folder):
             index.save(folder / INDEX)
@@ -115,17 +116,21 @@ def encode(data: bytes, image: np.ndarray, options: ImageOptions) -> bytes:
     if is_plain_jpeg(data, image.shape):
         return data  # Encoding it again would only lose detail.
     settings = [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY]
-    if len(options.windows) > 1:  # CT windows are not colours, and must not be stored at half the resolution.
+    if len(options.windows) > 1 or options.channels:  # Only colours may be stored at half the resolution.
         settings += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
-    bgr = cv2.cvtColor(image, cv2.COLOR_RGB2BGR)
-    fits = max(image.shape) <= _JPEG_LONGEST_SIDE
-    return (cv2.imencode(".jpg", bgr, settings) if fits else cv2.imencode(".png", bgr))[1].tobytes()
+    # One tall picture: the items one below another, and so too any channels but three.
+    if image.shape[-1] == 3:
+        tall = cv2.cvtColor(image.reshape(-1, *image.shape[-2:]), cv2.COLOR_RGB2BGR)
+    else:
+        tall = np.moveaxis(image, -1, 0).reshape(-1, image.shape[-2])
+    fits = max(tall.shape) <= _JPEG_LONGEST_SIDE
+    return (cv2.imencode(".jpg", tall, settings) if fits else cv2.imencode(".png", tall))[1].tobytes()
 
 
 def _write(
     path: Path,
     rows: range,
-    images: Iterator[Stored | UnreadableImage],
+    images: Iterator[Packed | UnreadableImage],
     source: str,
     advance: Callable[[int], None],
 ) -> ShardRecord:
