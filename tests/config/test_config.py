@@ -11,6 +11,28 @@ def write(folder, name, text, encoding="utf-8"):
     return folder / name
 
 
+def aliases(levels, width, first="x"):
+    lines = (f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * width)}]" for n in range(levels))
+    return "\n".join([f"a0: &a0 [{', '.join([first] * width)}]", *lines])
+
+
+def test_ordinary_aliases_work(tmp_path):
+    text = "train: {loss: &f {name: focal, args: {gamma: 2}}}\nmodel: {args: {a: *f, b: {<<: *f, name: b}}}"
+    args = load_config(write(tmp_path, "a.yaml", text)).model.args
+    assert args["a"]["name"] == "focal" and args["b"] == {"name": "b", "args": {"gamma": 2}}
+
+
+def test_a_plugin_is_found_in_the_working_directory_and_then_beside_its_config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path, "base/parent.yaml", "model: {name: 'net.py:f'}\ntrain: {loss: 'loss.py:g'}")
+    write(tmp_path, "mine/child.yaml", "extends: ../base/parent.yaml\naugment: {transforms: ['aug.py:h']}")
+    for name in ("base/net.py", "base/loss.py", "loss.py", "mine/aug.py", "mine/net.py"):
+        write(tmp_path, name, "")
+    config = load_config("mine/child.yaml")
+    names = config.model.name, config.train.loss.name, config.augment.transforms[0].name
+    assert names == ("mine/../base/net.py:f", "loss.py:g", "mine/aug.py:h")
+
+
 def test_extends_starts_at_its_own_file_and_overrides_come_last(tmp_path):
     write(tmp_path, "sub/parent.yaml", "extends: cassava\nname: parent\ntrain: {epochs: 3, lr: 0.1}")
     config = load_config(
@@ -55,6 +77,13 @@ def test_another_factory_drops_the_old_arguments():
         ("extends: a.yaml", "extends itself"),
         ("extends: casava", 'Did you mean "cassava"'),
         ("", "holds no config keys"),
+        ("train: {epochs: !!int many}", "cannot be read"),
+        ("model: {args: &x {a: *x}}", "alias stands inside"),
+        pytest.param(aliases(9, 10), "line 6: with its aliases written out", id="wide"),
+        pytest.param(aliases(60, 1), "exceeds 2 MB or 40 levels", id="deep aliases"),
+        pytest.param(aliases(4, 10, "x" * 10_000), "exceeds 2 MB", id="long"),
+        pytest.param("task: " + "[" * 3000, "more than 40 levels", id="deep"),
+        pytest.param("#" * 2_000_001, "larger than 2 MB", id="large"),
     ],
 )
 def test_a_mistake_names_its_place_and_cause(tmp_path, text, message):

@@ -2,32 +2,33 @@
 
 import difflib
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any, get_args
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
 from foldwise.config.schema import Config
+from foldwise.config.yaml_text import MOST_BYTES, parse_yaml
 from foldwise.core.errors import InputError, suggest
+from foldwise.core.plugins import plugin_file
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config
 Tree = dict[str, Any]
 
 
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+    folder = Path()
     if isinstance(source, Config):
         origin, tree = "config", source.model_dump(mode="json", exclude_unset=True)
     elif isinstance(source, Mapping):
         origin, tree = "config", _extended(dict(source), Path(), ())
     else:
         path = _find(os.fspath(source), Path())
-        origin, tree = str(path), _read(path, ())
+        origin, tree, folder = str(path), _read(path, ()), path.parent
     for override in overrides:
-        tree = _merged(tree, _parse_override(override))
+        tree = _merged(tree, _with_plugins_beside(_parse_override(override), folder))
     try:
         return Config.model_validate(tree)
     except ValidationError as error:
@@ -50,19 +51,32 @@ def _find(name: str, folder: Path) -> Path:
         return shipped[stem]
     raise InputError(
         f"{path}: there is no such config file.",
-        f"Give the path of a YAML file, or the name of a shipped config. {suggest(path.stem, shipped)}",
+        f"Give a YAML file, a run's folder or the name of a shipped config. {suggest(path.stem, shipped)}",
     )
 
 
 def _read(path: Path, children: tuple[Path, ...]) -> Tree:
     if path.resolve() in children:
         raise InputError(f"{path} extends itself.", "Break the circle of `extends:` lines.")
-    tree = _parse_yaml(path.read_bytes(), str(path))
+    with path.open("rb") as file:
+        tree = _with_plugins_beside(parse_yaml(file.read(MOST_BYTES + 1), str(path)), path.parent)
     if not isinstance(tree, dict):
         raise InputError(f"{path} holds no config keys.", "A config starts like `task: {root: FOLDER}`.")
     # A name is never inherited: two configs with one name would share one run.
     tree["name"] = tree.get("name") or path.stem
     return _extended(tree, path.parent, (*children, path.resolve()))
+
+
+def _with_plugins_beside(value: Any, folder: Path) -> Any:
+    """A plug-in's file is looked for in the working directory, and then in its config's `folder`."""
+    if isinstance(value, dict):
+        return {key: _with_plugins_beside(item, folder) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_plugins_beside(item, folder) for item in value]
+    file = plugin_file(value) if isinstance(value, str) else None
+    if file and not os.path.isfile(file) and os.path.isfile(folder / file):  # noqa: PTH113 (it may be no path)
+        return f"{folder / file}:{value.rpartition(':')[2]}"
+    return value
 
 
 def _extended(tree: Tree, folder: Path, children: tuple[Path, ...]) -> Tree:
@@ -92,49 +106,10 @@ def _parse_override(override: str) -> Tree:
     key, equals, text = override.partition("=")
     if not equals or not key.strip():
         raise InputError(f'"{override}" is not an override.', "Write key=value, such as train.epochs=3.")
-    value: Any = text if key == "name" else _parse_yaml(text, key)
+    value: Any = text if key == "name" else parse_yaml(text, key)
     for part in reversed(key.strip().split(".")):
         value = {part: value}
     return value
-
-
-class _Loader(yaml.SafeLoader):
-    """YAML 1.2's numbers (1e-3 is one; 00123, 1_2 and 12:30 are text), and no key given twice."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
-            if key.value in seen:
-                problem = f'"{key.value}" is given twice'
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-# Dates stay text, and so do yes, no, on and off, which may be labels. A key that wants a flag accepts them.
-_Loader.yaml_implicit_resolvers = {
-    first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-    for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-}
-for _tag, _pattern in {
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9]\d*)",
-    "float": r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
-
-
-def _parse_yaml(text: str | bytes, source: str) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(
-            f"{source}{line}: {error.problem}.",
-            "Write `key: value`, indent with spaces and not tabs, and close every bracket and quote.",
-        ) from error
-    except yaml.YAMLError as error:
-        raise InputError(f"{source} is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from error
 
 
 def _explained(error: ValidationError, origin: str) -> InputError:
@@ -154,7 +129,7 @@ def _explained(error: ValidationError, origin: str) -> InputError:
             cause = "names a folder, so it should start with a letter or digit and hold no slash"
         elif detail["type"] == "model_type":
             cause = f"should hold keys, such as {next(k for k in keys if k.startswith(f'{key}.'))}"
-        shown = "" if isinstance(detail["input"], dict) else f" (got {detail['input']!r})"
+        shown = "" if isinstance(detail["input"], dict) else f" (got {detail['input']!r:.200})"
         causes.setdefault(f"{key}{shown}", []).append(cause)
     lines = [f"{origin}: {key}: {', or '.join(dict.fromkeys(found))}." for key, found in causes.items()]
     return InputError("\n".join(lines), remedy)
