@@ -24,7 +24,7 @@ WEIGHTS = torch.tensor([1.0, 2.0, 3.0, 0.5])
 
 
 def losses(link="softmax", weights=None, logits=LOGITS, **train):
-    return Criterion(TrainConfig(**train), link, weights)(logits, TARGETS)
+    return Criterion(TrainConfig(**train), link, 4, weights)(logits, TARGETS)
 
 
 def test_cross_entropy_is_torchs():

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from foldwise.config.section import Many, Probability, Section, Spec
 
@@ -15,12 +15,15 @@ def _key(default: Any, description: str, **limits: Any) -> Any:
 class ModelConfig(Spec):
     name: str = _key(
         "resnet18.a1_in1k",
-        "Any timm model, also as `hf-hub:REPO` or `local-dir:FOLDER`; "
-        "or a plug-in, called as `factory(num_classes=N, **args)`.",
+        "Any timm model, also as `hf-hub:REPO` or `local-dir:FOLDER`; a vision model from transformers, as "
+        "`OWNER/MODEL` or `local-dir:FOLDER`; or a plug-in, called as `factory(num_classes=N, **args)`.",
     )
     args: dict[str, Any] = _key({}, "Passed to `timm.create_model` or the plug-in, as `drop_path_rate: 0.1`.")
     pretrained: bool | Path = _key(
         True, "true takes the weights from the hub, a path takes them from that file, false starts afresh."
+    )
+    pooling: Literal["mean", "max", "gem"] | None = _key(
+        None, "How the last feature map is pooled. `gem` learns its power. By default the model's own way."
     )
     dropout: float = _key(0.0, "Dropout before the classifier.", ge=0, lt=1)
     dropout_samples: PositiveInt = _key(1, "Multi-sample dropout: how many masks are averaged.")
@@ -76,6 +79,9 @@ class TrainConfig(Section):
     accumulate: PositiveInt = _key(1, "Batches whose gradients are summed for one update.")
     clip_norm: PositiveFloat | None = _key(None, "The largest norm that the gradient may have.")
     freeze_batchnorm: bool = _key(False, "Keep BatchNorm's statistics and weights as they were pretrained.")
+    freeze_layers: NonNegativeInt | Literal["all"] = _key(
+        0, "How many of the backbone's first layers stay as they are: the stem is one, and so is each block."
+    )
     keep: Literal["last", "best"] = _key(
         "last", "Which epoch is kept. `best` is picked on the validation rows, so its score is optimistic."
     )

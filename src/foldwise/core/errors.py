@@ -24,6 +24,10 @@ class InputError(FoldwiseError):
     exit_code = 2
 
 
+class ModelError(InputError):
+    """The network cannot be built or run. Which key would cure that is found by trying them."""
+
+
 class OutOfTime(FoldwiseError):
     """The run stopped before its time limit, or when asked to, with everything saved."""
 
@@ -39,6 +43,11 @@ class TransientError(FoldwiseError):
 
 class Damaged(TransientError):
     """The bytes that arrived are not the file."""
+
+
+def brief(error: BaseException) -> str:
+    """A library's exception, to stand in brackets in a message."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:240]}"
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -60,6 +60,17 @@ def call(factory: Factory, key: str, /, *args: Any, **kwargs: Any) -> Any:
         raise InputError(f"{key}: {error}", f"Correct {key}.args.{takes}") from error
 
 
+def import_extra(module: str, extra: str, needed_by: str) -> ModuleType:
+    """A library that only the optional dependencies called `extra` install."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{needed_by} needs {module}, which cannot be imported ({error}).",
+            f"Run `pip install '.[{extra}]'` in the checkout.",
+        ) from error
+
+
 def implementations(base: type[T], package: str) -> list[type[T]]:
     """The concrete subclasses of `base` in `package`, so that a new file there needs no registering."""
     found: list[type[T]] = []

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from foldwise.config.training import ModelConfig
 from foldwise.core import plugins
-from foldwise.core.errors import InputError, suggest
+from foldwise.core.errors import InputError, ModelError, brief, suggest
+from foldwise.modeling.transformers_backbone import by_type, is_transformers
 
 Weights = dict[str, Tensor]
 _PREFIX = "backbone."
@@ -44,6 +45,8 @@ def timm_backbone(model: ModelConfig, image_size: int, weights: Weights | None =
 
 def plugin_backbone(model: ModelConfig, outputs: int, weights: Weights | None = None) -> nn.Module:
     factory = plugins.resolve(model.name, {}, "model.name")
+    if "num_classes" in model.args:
+        raise InputError("model.args holds num_classes, which follows from the task.", "Remove it.")
     backbone = plugins.call(factory, "model", num_classes=outputs, **model.args)
     if not isinstance(backbone, nn.Module):
         raise InputError(
@@ -57,7 +60,9 @@ def plugin_backbone(model: ModelConfig, outputs: int, weights: Weights | None = 
 
 
 def self_contained(model: ModelConfig) -> ModelConfig:
-    """A model from the hub or a folder, under timm's own name for it, so that it can be built anywhere."""
+    """A model from the hub or a folder, under its library's own name, so that it can be built anywhere."""
+    if is_transformers(model.name):
+        return by_type(model)
     source, _, place = model.name.partition(":")
     if source not in _CONFIG_READERS:
         return model
@@ -123,14 +128,19 @@ def _has_fixed_size(name: str) -> bool:
 
 
 def _explain(model: ModelConfig, error: Exception, *, from_file: bool) -> InputError:
-    cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
+    cause = brief(error)
+    if isinstance(error, KeyError) and model.name.startswith(("hf-hub:", "hf_hub:")):
+        return InputError(
+            f"model.name: {model.name} is not one of timm's models ({cause}).",
+            f"For a model from transformers, write model.name={model.name.partition(':')[2]}.",
+        )
     if model.name.startswith("local-dir:") and not (from_file or isinstance(error, TypeError)):
         return InputError(
             f"model.name: timm cannot load {model.name} ({cause}).",
             "The folder needs the model's config.json and its weights, as timm saves them.",
         )
     if isinstance(error, TypeError | AssertionError) or not (from_file or model.pretrained):
-        return InputError(
+        return ModelError(
             f"model: timm cannot build {model.name} ({cause}).", "Check model.args and train.image_size."
         )
     if from_file:

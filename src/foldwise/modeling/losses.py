@@ -10,6 +10,7 @@ from torch.nn import functional
 from foldwise.config.training import TrainConfig
 from foldwise.core import plugins
 from foldwise.core.errors import InputError
+from foldwise.modeling.user_loss import KEY, UserLoss
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -20,6 +21,8 @@ def cross_entropy() -> Loss:
 
 def focal(gamma: float = 2.0) -> Loss:
     """Cross-entropy that fades for the rows that are already right (Lin et al., 2017)."""
+    if gamma < 0:
+        raise ValueError("gamma must be at least 0")
 
     def loss(logits: Tensor, targets: Tensor) -> Tensor:
         logs = logits.log_softmax(-1)
@@ -42,6 +45,9 @@ def bi_tempered(t1: float = 0.8, t2: float = 1.4) -> Loss:
 
 
 def huber(delta: float = 1.0) -> Loss:
+    if delta <= 0:
+        raise ValueError("delta must be above 0")
+
     def loss(values: Tensor, targets: Tensor) -> Tensor:
         error = (values - targets).abs()
         near = error.clamp(max=delta)
@@ -88,13 +94,16 @@ class Criterion(nn.Module):
 
     class_weights: Tensor | None
 
-    def __init__(self, train: TrainConfig, link: str, class_weights: Tensor | None = None) -> None:
+    def __init__(
+        self, train: TrainConfig, link: str, outputs: int, class_weights: Tensor | None = None
+    ) -> None:
         super().__init__()
         name, args = (train.loss.name, train.loss.args) if train.loss else (next(iter(_BY_LINK[link])), {})
         self.is_plugin = plugins.is_plugin(name)
-        self.loss = plugins.call(plugins.resolve(name, _BY_LINK[link], "train.loss"), "train.loss", **args)
-        if hasattr(self.loss, "reduction"):
-            self.loss.reduction = "none"
+        if train.loss and self.is_plugin:
+            self.loss = UserLoss(train.loss, link, outputs)
+        else:
+            self.loss = plugins.call(plugins.resolve(name, _BY_LINK[link], KEY), KEY, **args)
         if link == "linear" and (train.label_smoothing or train.class_weights):
             raise InputError(
                 "train.label_smoothing and train.class_weights need classes, and the task is regression.",
@@ -110,7 +119,9 @@ class Criterion(nn.Module):
             logits = torch.stack([torch.zeros_like(logits), logits], -1)
             smoothed = torch.stack([1 - smoothed, smoothed], -1)
         losses = self.loss(logits, smoothed)
-        losses = losses.reshape(len(targets), -1) if losses.dim() else losses.expand(len(targets), 1)
+        losses = (
+            losses.reshape(len(targets), -1) if losses.numel() > 1 else losses.sum().expand(len(targets), 1)
+        )
         return (losses * self._weights(targets)).mean(1)
 
     def _weights(self, targets: Tensor) -> Tensor | float:

@@ -1,36 +1,86 @@
-"""The network: a backbone, perhaps a small branch for table columns, and a classifier."""
+"""The network: a backbone, its pooling, perhaps a small branch for table columns, and a classifier."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
 
 import torch
 from timm.layers import freeze_batch_norm_2d
 from torch import Tensor, nn
 
 from foldwise.config.input import InputSpec
-from foldwise.config.training import ModelConfig
+from foldwise.config.training import ModelConfig, TrainConfig
 from foldwise.core import plugins
-from foldwise.core.errors import InputError
-from foldwise.modeling.backbone import Weights, backbone_part, load_matching, plugin_backbone, timm_backbone
+from foldwise.core.errors import InputError, ModelError, brief
+from foldwise.modeling.backbone import (
+    Weights,
+    backbone_part,
+    load_matching,
+    plugin_backbone,
+    read_weights,
+    timm_backbone,
+)
+from foldwise.modeling.layers import freeze, layers_of
+from foldwise.modeling.pooling import Pooling, feature_places, outputs_of
 from foldwise.modeling.spec import ModelSpec
+from foldwise.modeling.transformers_backbone import is_transformers, transformers_backbone
 
 _METADATA_FEATURES = 128
 
 
 class Network(nn.Module):
-    def __init__(self, backbone: nn.Module, classifier: nn.Module) -> None:
+    """Without a classifier, the backbone is a plug-in that brings its own."""
+
+    def __init__(self, backbone: nn.Module, pooling: Pooling | None, outputs: int) -> None:
         super().__init__()
-        self.backbone, self.classifier = backbone, classifier
+        self.backbone, self.pooling, self.outputs = backbone, pooling, outputs
+        self.classifier: Classifier | None = None
 
     def forward(self, images: Tensor, metadata: Tensor | None = None) -> Tensor:
-        features = self.backbone(images)
-        return self.classifier(features, metadata) if isinstance(self.classifier, Classifier) else features
+        return self.all_logits(images, metadata)[0]
+
+    def all_logits(self, images: Tensor, metadata: Tensor | None = None) -> list[Tensor]:
+        """The network's logits, then those of a plug-in's auxiliary classifiers."""
+        if self.classifier is None:
+            return outputs_of(self.backbone(images), len(images), self.outputs)
+        return [self.classifier(self.features(images), metadata)]
+
+    def features(self, images: Tensor) -> Tensor:
+        """(rows, features): what the classifier sees of the images."""
+        if self.pooling:
+            return self.pooling(feature_places(self.backbone, images))
+        return outputs_of(self.backbone(images), len(images))[0]
 
     def head_parameters(self) -> list[nn.Parameter]:
         """The new layers. In a plug-in that brings its own, that is its last layer with weights."""
-        layers = [layer for layer in self.backbone.modules() if list(layer.parameters(recurse=False))]
-        return list(self.classifier.parameters()) or list(layers[-1].parameters(recurse=False))
+        if self.classifier:
+            return [value for name, value in self.named_parameters() if not name.startswith("backbone.")]
+        owned = [list(layer.parameters(recurse=False)) for layer in self.backbone.modules()]
+        return next(filter(None, reversed(owned)), [])
 
-    def freeze_batchnorm(self) -> None:
-        # As plain arithmetic: XLA differentiates a BatchNorm in eval mode as if it were training.
-        self.backbone = freeze_batch_norm_2d(self.backbone)
+    def layers(self) -> list[list[str]]:
+        """The names of the backbone's parameters, by layer from the input on. The last is the head's."""
+        head, (*body, last) = set(self.head_parameters()), layers_of(self.backbone)
+        body = [[name for name in names if self.backbone.get_parameter(name) not in head] for names in body]
+        return [*filter(None, body), last]
+
+    def freeze(self, train: TrainConfig) -> None:
+        if train.freeze_layers:
+            self._freeze_layers(train.freeze_layers)
+        if train.freeze_batchnorm:
+            # As plain arithmetic: XLA differentiates a BatchNorm in eval mode as if it were training.
+            self.backbone = freeze_batch_norm_2d(self.backbone)
+
+    def _freeze_layers(self, count: int | Literal["all"]) -> None:
+        *body, _ = layers = self.layers()
+        if count != "all" and count > len(body):
+            raise InputError(
+                f"train.freeze_layers is {count}, and the backbone has {len(body)} layers.",
+                "Lower it, or write `all` to train the classifier alone.",
+            )
+        head = set(self.head_parameters())
+        names = [name for layer in (layers if count == "all" else body[:count]) for name in layer]
+        freeze(self.backbone, [name for name in names if self.backbone.get_parameter(name) not in head])
 
 
 class Classifier(nn.Module):
@@ -63,29 +113,34 @@ def build_network(
 ) -> Network:
     """`metadata` is the encoded columns' width. `start` holds an earlier Network's weights."""
     weights = None if start is None else backbone_part(start)
-    whole = plugins.is_plugin(model.name) and not (metadata or model.dropout)
+    whole = plugins.is_plugin(model.name) and not (metadata or model.dropout or model.pooling)
     if plugins.is_plugin(model.name):
         backbone = plugin_backbone(model, outputs if whole else 0, weights)
+    elif is_transformers(model.name):
+        if isinstance(model.pretrained, Path) and weights is None:
+            weights = read_weights(model.pretrained)
+        backbone = transformers_backbone(model, spec, weights)
     else:
         backbone = timm_backbone(model, spec.height, weights)
-    width = _output_width(backbone, model.name, spec)
-    if (width != outputs) if whole else not width:
-        wanted = f"num_classes={outputs} outputs" if whole else "its features when num_classes is 0"
-        raise InputError(f"model.name: {model.name} gives {width} numbers an image.", f"Return {wanted}.")
-    network = Network(backbone, nn.Identity() if whole else Classifier(width, metadata, outputs, model))
+    network = Network(backbone, Pooling(model.pooling) if model.pooling else None, outputs)
+    width = _output_width(network.eval() if whole else network.eval().features, model.name, spec)
+    if not whole:
+        network.classifier = Classifier(width, metadata, outputs, model)
     if start is not None:
         # The metadata branch is tied to its own encoding of the columns, which may have changed.
         load_matching(network, {key: value for key, value in start.items() if ".metadata." not in key})
     return network
 
 
-def _output_width(backbone: nn.Module, name: str, spec: InputSpec) -> int:
+def _output_width(part: Callable[[Tensor], Tensor], name: str, spec: InputSpec) -> int:
     try:
         with torch.no_grad():
-            _, width = backbone.eval()(torch.zeros(2, spec.channels, spec.height, spec.width)).shape
-    except (RuntimeError, AssertionError, ValueError, AttributeError) as error:
-        raise InputError(
-            f"model: {name} cannot turn images of {spec.height} px into one row of numbers each ({error}).",
+            if not (width := part(torch.zeros(2, spec.channels, spec.height, spec.width)).shape[1]):
+                raise ValueError("with num_classes=0 it returns no features")
+    except Exception as error:
+        raise ModelError(
+            f"model: {name} cannot turn images of {spec.height} px into one row of numbers each "
+            f"({brief(error)}).",
             "Choose a train.image_size that the model accepts.",
         ) from error
     return width

@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from foldwise.artifacts.task import Task
 from foldwise.config.images import ImageOptions
@@ -16,6 +16,8 @@ from foldwise.targets.output import OutputTransform
 _MOST_CATEGORIES = 64
 _WIDTH_STEP = 16
 """Folds that saw a category more or less still get one shape, and so one compiled step."""
+_OLD_BOUND = 100.0
+"""For a checkpoint that recorded no range."""
 _MISSING = ("", "nan", "na", "n/a", "null")
 
 
@@ -25,22 +27,40 @@ class _Column(BaseModel):
     """None for a numeric column."""
     mean: float = 0.0
     spread: float = 1.0
+    bounds: tuple[float, float] = (-_OLD_BOUND, _OLD_BOUND)
+    """Of the scaled value. The network has learned nothing of what lies far outside the training rows."""
 
     @classmethod
     def fit(cls, text: pd.Series) -> Self:
         present = text[~text.str.lower().isin(_MISSING)]
         numbers = _numbers(present)
         if len(numbers) and np.isfinite(numbers).all():
-            return cls(name=str(text.name), mean=numbers.mean(), spread=numbers.std() or 1.0)
+            return cls._fit_numbers(str(text.name), numbers)
         commonest = present.value_counts().sort_index().sort_values(ascending=False, kind="stable")
         return cls(name=str(text.name), categories=sorted(commonest.index[:_MOST_CATEGORIES]))
+
+    @classmethod
+    def _fit_numbers(cls, name: str, numbers: np.ndarray) -> Self:
+        from sklearn.preprocessing import StandardScaler  # It takes a second, and few runs need it.
+
+        scaler = StandardScaler().fit(numbers[:, None])
+        mean, spread = scaler.mean_[0], scaler.scale_[0]
+        low, high = (numbers.min() - mean) / spread, (numbers.max() - mean) / spread
+        return cls(name=name, mean=mean, spread=spread, bounds=(2 * low - high, 2 * high - low))
+
+    @model_validator(mode="after")
+    def _bound_an_old_constant(self) -> Self:
+        """An older checkpoint took a constant column's rounding error for its spread."""
+        if "bounds" not in self.model_fields_set and self.spread < 1e-12 * abs(self.mean):
+            self.bounds = (-1.0, 1.0)  # Its own value was scaled to one of these.
+        return self
 
     def encode(self, text: pd.Series) -> np.ndarray:
         """The value, then a flag for one that is missing or was never seen in training."""
         if self.categories is None:
             scaled = (_numbers(text) - self.mean) / self.spread
             known = np.isfinite(scaled)
-            return np.column_stack([np.where(known, scaled, 0), ~known])
+            return np.column_stack([np.where(known, scaled.clip(*self.bounds), 0), ~known])
         codes = pd.Index(self.categories).get_indexer(text)
         return np.eye(len(self.categories) + 1)[codes]
 

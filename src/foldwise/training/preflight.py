@@ -9,7 +9,7 @@ from foldwise.data.competition import Competition
 from foldwise.device.plan import check_batch
 from foldwise.modeling.losses import Criterion
 from foldwise.modeling.network import Network, network_for
-from foldwise.modeling.optimizers import build_optimizer
+from foldwise.modeling.optimizers import build_optimizer, parameter_groups
 from foldwise.runtime.context import WorkerContext
 from foldwise.training.fold_data import trial_data
 
@@ -33,6 +33,6 @@ def try_recipe(recipe: Recipe, competition: Competition) -> Network:
     """Build all that training would, so that a mistake is raised now."""
     Pipeline(recipe.augment, recipe.input).check()
     spec = trial_data(recipe, competition).spec
-    Criterion(recipe.train, spec.head.link)
-    build_optimizer(network := network_for(spec), recipe.train)
+    Criterion(recipe.train, spec.head.link, len(spec.head.names))
+    build_optimizer(parameter_groups(network := network_for(spec), recipe.train), recipe.train)
     return network

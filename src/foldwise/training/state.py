@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from foldwise.config.training import TrainConfig
-from foldwise.core import plugins
+from foldwise.core import console, plugins
 from foldwise.data.augment.on_device import to_input
 from foldwise.data.batch import Batch
 from foldwise.device.base import Device, parameters_of
@@ -21,10 +21,12 @@ from foldwise.modeling.backbone import Weights, self_contained
 from foldwise.modeling.losses import Criterion
 from foldwise.modeling.mixing import draw_mix, mixed
 from foldwise.modeling.network import Network, network_for
+from foldwise.modeling.optimizer_state import load_optimizer_state, optimizer_state
 from foldwise.modeling.spec import ModelSpec
 from foldwise.training.fold_data import FoldData
 
-_DEVICE_SETTINGS = ("params", "lr", "capturable", "fused", "foreach")
+_AUXILIARY_WEIGHT = 0.3
+"""Of an auxiliary classifier's loss, as in GoogLeNet (Szegedy et al., 2015)."""
 
 
 class TrainState:
@@ -32,20 +34,24 @@ class TrainState:
         self, train: TrainConfig, fold_data: FoldData, device: Device, seed: int, start: Weights | None = None
     ) -> None:
         self._train, self._fold_data, self._device = train, fold_data, device
-        _seed_host(seed)
+        seed_host(seed)
         spec = fold_data.spec
         network = network_for(spec, start)
         self.spec = _with_preprocessing(spec, network)
-        if train.freeze_batchnorm:
-            network.freeze_batchnorm()
+        network.freeze(train)
         self._average = device.place(copy.deepcopy(network).requires_grad_(False)) if train.ema else None
         self.network = device.place(network.train())
         self.eval_step = EvalStep(self._average or self.network, self.spec, device)
 
-        weights = None if fold_data.class_weights is None else torch.from_numpy(fold_data.class_weights)
-        criterion = Criterion(train, spec.head.link, weights)
+        criterion = criterion_for(train, fold_data)
+        self._host_criterion = copy.deepcopy(criterion).eval()
         self._criterion = device.place(criterion)
-        self._optimizer = optimizers.build_optimizer(network, train)
+        self._loss_sum = device.put(np.zeros((), np.float32))
+        self._optimize(optimizers.parameter_groups(network, train, criterion.parameters()))
+
+    def _optimize(self, groups: optimizers.Groups) -> None:
+        train, device = self._train, self._device
+        self._optimizer = optimizers.build_optimizer(groups, train)
         self._tensor_rates = optimizers.takes_tensor_rates(self._optimizer)
         for parameter in parameters_of(self._optimizer):
             if self._tensor_rates:
@@ -53,9 +59,8 @@ class TrainState:
                 self._optimizer.state[parameter] = tree_map_only(Tensor, device.put, first)
             if train.accumulate > 1:
                 parameter.grad = device.put(torch.zeros_like(parameter, device="cpu"))
-
-        self._loss_sum = device.put(np.zeros((), np.float32))
-        pure = self._tensor_rates and not criterion.is_plugin and not plugins.is_plugin(spec.model.name)
+        has_plugin = self._criterion.is_plugin or plugins.is_plugin(self.spec.model.name)
+        pure = self._tensor_rates and not has_plugin
         self._steps = {
             update: device.compile(partial(self._step, update=update), self._state, pure=pure)
             for update in (False, True)
@@ -66,7 +71,7 @@ class TrainState:
 
         `updates` counts the steps before this one. Nothing is read back from the device.
         """
-        _seed_host(seed)
+        seed_host(seed)
         self._device.seed(seed)
         if not self.network.training:
             self.network.train()
@@ -78,6 +83,18 @@ class TrainState:
 
     def reset_loss(self, value: float = 0.0) -> None:
         self._loss_sum.data = self._device.put(np.array(value * self._device.peers.is_main, np.float32))
+
+    @torch.no_grad()
+    def mean_loss(self, batches: list[tuple[np.ndarray, np.ndarray]]) -> float | None:
+        """Over the rows of all processes, from batches of (rows, logits). It is computed on the host."""
+        self._host_criterion.load_state_dict(tree_map_only(Tensor, Tensor.cpu, self._criterion.state_dict()))
+        targets, total, count = self._fold_data.targets, 0.0, 0
+        for rows, logits in batches:
+            if len(rows):
+                losses = self._host_criterion(torch.from_numpy(logits), torch.from_numpy(targets[rows]))
+                total, count = total + float(losses.sum()), count + len(rows)
+        total, count = np.sum(self._device.peers.gather((total, count)), axis=0)
+        return float(total / count) if count and np.isfinite(total) else None
 
     def weights(self) -> Weights:
         """A copy, on the host, of the weights that predict: the moving average if there is one."""
@@ -91,35 +108,29 @@ class TrainState:
         self._load(self._average or self.network, weights)
 
     def state_dict(self) -> dict[str, Any]:
-        optimizer = self._optimizer.state_dict()
         state = {
             "network": dict(self.network.state_dict()),
             "average": self._average and dict(self._average.state_dict()),
             "criterion": dict(self._criterion.state_dict()),
-            "optimizer": dict(optimizer["state"]),
-            "groups": [
-                {k: v for k, v in g.items() if k not in _DEVICE_SETTINGS} for g in optimizer["param_groups"]
-            ],
+            **optimizer_state(self._optimizer),
             "device": self._device.state_dict(),
         }
         return tree_map_only(Tensor, Tensor.cpu, state)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a state, which may come from another kind of device or another number of cores."""
+        # By position: a plug-in loss's tensors were once stored under other names.
+        criterion = dict(zip(self._criterion.state_dict(), state["criterion"].values(), strict=True))
+        state = state | {"criterion": criterion}
         modules = {"network": self.network, "average": self._average, "criterion": self._criterion}
         for name, module in modules.items():
             if module:
                 self._load(module, state[name])
-        counts_on_device = self._tensor_rates or self._optimizer.defaults.get("fused")
-        parameters = parameters_of(self._optimizer)
-        for index, values in state["optimizer"].items():
-            put = partial(self._device.put_like, like=parameters[index])
-            self._optimizer.state[parameters[index]] = {
-                key: value if key == "step" and not counts_on_device else tree_map_only(Tensor, put, value)
-                for key, value in values.items()
-            }
-        for group, saved in zip(self._optimizer.param_groups, state["groups"], strict=True):
-            group.update(saved)
+        if len(state["groups"]) != len(self._optimizer.param_groups):
+            console.warn("this model began with one rate for all layers and a fixed loss, and ends so.")
+            plain = optimizers.Grouping()
+            self._optimize(optimizers.parameter_groups(self.network, self._train, (), plain))
+        load_optimizer_state(self._optimizer, state, self._device.put_like)
         self._device.load_state_dict(state["device"])
 
     def _load(self, module: torch.nn.Module, weights: Weights) -> None:
@@ -158,9 +169,11 @@ class TrainState:
             images, *tables = mixed(inputs["mix"], images, *tables)
         targets, *metadata = tables
         with self._device.forward_pass():
-            logits = self.network(images, *metadata)
-        loss = (self._criterion(logits.float(), targets) * inputs["mask"]).sum()
+            outputs = self.network.all_logits(images, *metadata)
+        loss, *auxiliary = ((self._criterion(x.float(), targets) * inputs["mask"]).sum() for x in outputs)
         self._loss_sum.add_(loss.detach())
+        if auxiliary:
+            loss = loss + _AUXILIARY_WEIGHT * sum(auxiliary)
         # Divided by the full size even in a short batch, so that every row of an epoch weighs the same.
         share = loss / (self._train.batch_size * self._train.accumulate)
         self._device.backward(share, create_graph=getattr(self._optimizer, "is_second_order", False))
@@ -185,11 +198,18 @@ class TrainState:
         return [self._loss_sum, *own, *(leaf for leaf in tree_leaves(others) if isinstance(leaf, Tensor))]
 
 
+def criterion_for(train: TrainConfig, fold_data: FoldData) -> Criterion:
+    head, weights = fold_data.spec.head, fold_data.class_weights
+    return Criterion(
+        train, head.link, len(head.names), None if weights is None else torch.from_numpy(weights)
+    )
+
+
 def _floats(module: torch.nn.Module) -> list[Tensor]:
     return [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
 
 
-def _seed_host(seed: int) -> None:
+def seed_host(seed: int) -> None:
     """A plug-in may draw from any of these, and a resumed run must draw the same."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
