@@ -22,7 +22,11 @@ class Task(BaseModel, frozen=True):
     targets: tuple[str, ...]
     """The training table's label columns."""
     encoding: Literal["column", "columns", "names", "long"] = "column"
-    """How the table writes labels: one column, a column an output, names with spaces, a row an output."""
+    """How the table writes labels: one column, a column an output, a list of names, a row an output."""
     metric: Spec
     classes: tuple[str, ...] = ()
     """For a binary task whose table does not write 0 and 1: what it writes for negative and positive."""
+    separator: str = " "
+    """Between the names in a list. A space stands for any of the usual separators when a list is read."""
+    numbered: bool = False
+    """Whether the submission takes a class's place in `outputs`, and not its name."""

@@ -170,6 +170,8 @@ def say_blend(record: BlendRecord) -> None:
         console.say(f"Blend of {len(record.members)} members ({record.method}):")
         rows = [(member.name, number(member.score), f"{member.weight:.3f}") for member in record.members]
         console.table(("member", metric, "weight"), rows)
+    if positive := target_for(record.task).positive:
+        console.say(f'The positive class is "{positive}".')
     if record.thresholds:
         console.say(target_for(record.task).describe_thresholds(record.thresholds))
     score = f"{number(record.score)} (95% interval {span(record.interval)})"

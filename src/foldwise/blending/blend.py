@@ -12,6 +12,7 @@ from foldwise.blending.assessment import assess, say_blend
 from foldwise.blending.combine import combiner_for
 from foldwise.blending.member_files import MemberReader
 from foldwise.blending.members import Member, Truth, caveats, on_common_rows, read_run, warn_of_other_folds
+from foldwise.blending.plausibility import warn_of_odd_predictions
 from foldwise.config.ensemble import EnsembleConfig, MemberFiles
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
@@ -22,6 +23,7 @@ from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
 from foldwise.data.submission import check_submission, write_submission
 from foldwise.metrics.metric import Metric
+from foldwise.targets import target_for
 
 
 def read_members(
@@ -96,6 +98,7 @@ class Blender:
             record.save(self.files.record)
             console.say("There are no test rows, so no submission is written.")
             return record
+        warn_of_odd_predictions(target_for(record.task), members, ids)
         tests = [member.test.take(ids).values for member in members if member.test]
         values = combiner_for(record.task, record.method, [m.weight for m in record.members]).predict(tests)
         with atomic(self.files.record) as described, atomic(path) as draft:

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from foldwise.artifacts.task import Task
-from foldwise.core.csv import as_numbers
+from foldwise.core.csv import as_numbers, spelling
 from foldwise.core.errors import InputError, some
+from foldwise.core.names import match, places, squeezed
 from foldwise.targets import target_for
 from foldwise.targets.base import Target
 
@@ -115,20 +116,23 @@ def prediction_columns(
     target, step = target_for(task), max(len(frame) // _VALUE_ROWS, 1)
     frame, labels = frame.iloc[::step], None if labels is None else labels[::step]
     numeric = {column: _as_numbers(frame[column]) for column in frame}
+    outputs, sums = set(task.outputs), None if labels is None else labels.sum(axis=0, dtype=np.float64)
+    predicts, is_true = _saying(_PREDICTION, task), _saying(_TRUTH, task)
     wanted = [
         column
         for column in frame
-        if column in task.outputs or not (_is_bookkeeping(column, task) or column in metadata)
-        if _says(_PREDICTION, column, task)
-        or not _copies_labels(frame[column], numeric[column], target, labels)
+        if column in outputs or not (_is_bookkeeping(column) or is_true(column) or column in metadata)
+        if predicts(column) or not _copies_labels(frame[column], numeric[column], target, labels, sums)
     ]
     values = {column: found for column in wanted if (found := numeric[column]) is not None}
+    if len(outputs) > 1 and outputs <= values.keys() and any(_has_fractions(values[c]) for c in outputs):
+        return list(task.outputs)
     columns = _narrowed(values, task)
     is_pair = len(task.outputs) < len(columns) == len(target.class_names)
     if is_pair and np.allclose(sum(values[column] for column in columns), 1, atol=0.01):
         return _positive_class(columns, name, task)
     if len(columns) == len(task.outputs):
-        return _in_order(columns, task.outputs)
+        return _in_order(columns, task.outputs, name)
     spelled = [column for column in wanted if target.spelled(frame[column]) is not None]
     if len(columns) < len(task.outputs) and len(spelled) == 1:
         return spelled
@@ -138,13 +142,13 @@ def prediction_columns(
 def _narrowed(values: dict[str, np.ndarray], task: Task) -> list[str]:
     """Apply each sign of being a prediction in turn, unless it would leave too few columns."""
     signs: list[Callable[[str], object]] = [
-        lambda column: _says(_PREDICTION, column, task),
-        lambda column: (values[column] != np.rint(values[column])).any(),
+        _saying(_PREDICTION, task),
+        lambda column: _has_fractions(values[column]),
     ]
     if target_for(task).has_classes:
         signs = [signs[1], lambda column: not (np.abs(values[column] - 0.5) > 0.501).any(), signs[0]]
     columns, needed = list(values), len(task.outputs)
-    for sign in (*signs, lambda column: any(_mentions(column, output) for output in task.outputs)):
+    for sign in (*signs, _mentioning(task.outputs)):
         if len(kept := [column for column in columns if sign(column)]) >= needed:
             columns = kept
     families: dict[str, list[str]] = {}
@@ -154,20 +158,41 @@ def _narrowed(values: dict[str, np.ndarray], task: Task) -> list[str]:
     return whole[0] if len(whole) == 1 and needed > 1 else columns
 
 
-def _in_order(columns: list[str], outputs: Sequence[str]) -> list[str]:
+def _has_fractions(values: np.ndarray) -> bool:
+    return bool((values != np.rint(values)).any())
+
+
+def _in_order(columns: list[str], outputs: Sequence[str], name: str) -> list[str]:
     """By the outputs' names, else by the columns' numbers, else as the file has them."""
-    longest_first = sorted(outputs, key=len, reverse=True)
-    named = {next((output for output in longest_first if _mentions(c, output)), None): c for c in columns}
-    if named.keys() == set(outputs):
-        return [named[output] for output in outputs]
-    return _numbered(columns) or columns
+    if named := _by_name(columns, outputs):
+        return named
+    ordered, mentioned = _numbered(columns) or columns, _mentioning(outputs)
+    exact = places(ordered, outputs, spelling, squeezed)
+    for at, column in enumerate(ordered):
+        others = {exact[at]} - {-1} or mentioned(column)
+        # Columns that count from 1 are not named after classes that count from 0.
+        if others - {at} and not all(outputs[other].isdigit() for other in others):
+            raise InputError(
+                f"{name}: cannot tell which of the columns {some(columns, 12)} is for which of "
+                f"{some(outputs, 12)}.",
+                "Give the columns the classes' exact names, or list them in that order in the member: "
+                "{oof: FILE, test: FILE, columns: [...]}.",
+            )
+    return ordered
+
+
+def _by_name(columns: list[str], outputs: Sequence[str]) -> list[str] | None:
+    mentioned = _mentioning(outputs)
+    found = match(columns, outputs) or [min(at) if len(at := mentioned(c)) == 1 else -1 for c in columns]
+    named = dict(zip(found, columns, strict=True))
+    return [named[at] for at in range(len(outputs))] if named.keys() == set(range(len(outputs))) else None
 
 
 def _positive_class(pair: list[str], name: str, task: Task) -> list[str]:
     """Of two columns that add up to 1, the second class's, if their names tell which that is."""
     for classes in (task.classes, ("0", "1"), ("neg", "pos"), ("negative", "positive")):
-        if classes and all(any(_mentions(column, one) for column in pair) for one in classes):
-            return _in_order(pair, classes)[1:]
+        if classes and (named := _by_name(pair, classes)):
+            return named[1:]
     raise _undecided(name, task, pair)
 
 
@@ -178,23 +203,35 @@ def _numbered(columns: list[str]) -> list[str] | None:
     return [column for _, column in sorted(zip([[*map(int, n)] for n in numbers], columns, strict=True))]
 
 
-def _words(text: str) -> str:
-    words = re.findall(r"[^\W\d_]+|\d+", text.casefold())
-    return f" {' '.join(words)} "
+def _mentioning(outputs: Sequence[str]) -> Callable[[str], set[int]]:
+    """A function that gives the outputs whose words a column's name holds: those with the most words."""
+    spelt: dict[tuple[str, ...], set[int]] = {}
+    for at, output in enumerate(outputs):
+        spelt.setdefault(_words(output), set()).add(at)
+
+    def mentioned(column: str) -> set[int]:
+        parts = _words(column)
+        for size in range(len(parts), 0, -1):
+            runs = (parts[start : start + size] for start in range(len(parts) - size + 1))
+            if found := {at for run in runs for at in spelt.get(run, ())}:
+                return found
+        return set()
+
+    return mentioned
 
 
-def _mentions(column: str, output: str) -> bool:
-    return _words(output) in _words(column)
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W\d_]+|\d+", text.casefold()))
 
 
-def _is_bookkeeping(column: str, task: Task) -> bool:
-    return bool(_ROW_NUMBERS.fullmatch(column) or FOLD.fullmatch(column)) or _says(_TRUTH, column, task)
+def _is_bookkeeping(column: str) -> bool:
+    return bool(_ROW_NUMBERS.fullmatch(column) or FOLD.fullmatch(column))
 
 
-def _says(words: re.Pattern[str], column: str, task: Task) -> bool:
-    """Whether the name holds one of `words` of its own accord: a target may well be called "score"."""
-    taken = " ".join((*task.outputs, *task.targets)).casefold()
-    return any(word not in words.findall(taken) for word in words.findall(column.casefold()))
+def _saying(words: re.Pattern[str], task: Task) -> Callable[[str], bool]:
+    """Whether a name holds one of `words` of its own accord: a target may well be called "score"."""
+    taken = set(words.findall(" ".join((*task.outputs, *task.targets)).casefold()))
+    return lambda column: not taken.issuperset(words.findall(column.casefold()))
 
 
 def _as_numbers(cells: pd.Series) -> np.ndarray | None:
@@ -204,13 +241,22 @@ def _as_numbers(cells: pd.Series) -> np.ndarray | None:
 
 
 def _copies_labels(
-    cells: pd.Series, values: np.ndarray | None, target: Target, labels: np.ndarray | None
+    cells: pd.Series,
+    values: np.ndarray | None,
+    target: Target,
+    labels: np.ndarray | None,
+    sums: np.ndarray | None,
 ) -> bool:
-    if labels is None:
+    """`sums` are the labels' by column, which leave few columns to compare."""
+    if labels is None or sums is None:
         return False
     if (marks := target.spelled(cells)) is not None and np.array_equal(marks, labels):
         return True
-    return values is not None and bool(np.isclose(values[:, None], labels, atol=1e-6).all(axis=0).any())
+    if values is None:
+        return False
+    near = np.abs(sums - values.sum()) <= 2e-6 * len(values) + 2e-5 * np.abs(values).sum()
+    near &= np.isclose(values.max(), labels[values.argmax()], atol=1e-6)
+    return bool(np.isclose(values[:, None], labels[:, near], atol=1e-6).all(axis=0).any())
 
 
 def _undecided(name: str, task: Task, columns: list[str]) -> InputError:

@@ -64,8 +64,11 @@ class TaskConfig(Section):
     target: Many[str] = Field((), description="The label column, or a list of them. Inferred by default.")
     classes: Many[str] = Field(
         (),
-        description="Every label that the target column may hold; for a binary task, [negative, positive]. "
-        "The default is the labels that it does hold.",
+        description="Every label that the target column may hold: [negative, positive] for a binary task, "
+        "and grades from the lowest. The default is the labels that it does hold.",
+    )
+    separator: str | None = Field(
+        None, min_length=1, description="What stands between several labels in a cell. Inferred by default."
     )
     group: str | None = Field(
         None,

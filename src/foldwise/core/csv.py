@@ -43,9 +43,14 @@ def read_table(
     line, header = rows[_header_at([cells for _, cells in rows], wanted)]
     frame = _named(_cells(text, name, separator, line, header), header, name, expect)
     if respell:
-        found = {find_column(frame.columns, wanted): wanted for wanted in reversed(expect)}
-        frame.columns = [c if c in expect else found.get(c, c) for c in frame.columns]
+        frame.columns = _respelt(list(frame.columns), expect)
     return frame
+
+
+def _respelt(columns: list[str], expect: Sequence[str]) -> list[str]:
+    alike, exact = Counter(map(spelling, columns)), set(expect)
+    names = {spelling(name): name for name in reversed(expect) if alike[spelling(name)] == 1}
+    return [column if column in exact else names.get(spelling(column), column) for column in columns]
 
 
 def spelling(name: str) -> str:

@@ -18,7 +18,7 @@ from foldwise.data.tables.layout import Layout
 from foldwise.data.tables.table import find_ids
 from foldwise.data.tables.unlabelled import read_sample
 from foldwise.targets import target_for
-from foldwise.targets.sample import AGAIN, SampleSubmission
+from foldwise.targets.sample import AGAIN, SampleSubmission, id_column_of
 
 
 def write_submission(
@@ -46,14 +46,15 @@ def check_submission(config: TaskConfig, root: str, task: Task, path: Path) -> N
 
 
 def _sample(config: TaskConfig, root: str, task: Task) -> SampleSubmission:
-    """The competition's own, or else one that is laid out like the training table."""
+    """The competition's own, or else one with a row for each test image."""
     target = target_for(task)
-    if (table := read_sample(config, Layout(root))) is not None:
+    if (table := read_sample(config, Layout(root))) is not None and len(table):
         return target.sample(table)
     ids = load_test(config, root, task).ids
     if task.encoding == "long":
         ids = np.array([f"{image}_{output}" for image in ids for output in task.outputs], object)
-    columns = {task.id: ids} | dict.fromkeys(target.answer_columns(), "")
+    header = [task.id, *target.answer_columns()] if table is None else table.columns
+    columns = dict.fromkeys(header, "") | {task.id if table is None else id_column_of(table, task.id): ids}
     return target.sample(Table("the test set", pd.DataFrame(columns, np.arange(len(ids)) + 2, dtype=object)))
 
 

@@ -14,6 +14,7 @@ from foldwise.core.errors import InputError
 from foldwise.metrics.formulas import BUILT_IN, Outputs, Tally, Thresholds
 from foldwise.metrics.user_metric import KEY, UserMetric, made_up_rows
 
+_MOST_GRADES = 100
 _CELLS = 100_000_000
 """A large table gets fewer draws, so that this many predictions are scored at most."""
 
@@ -53,6 +54,11 @@ class Metric:
     def task(self) -> Task:
         return self.outputs.task
 
+    @property
+    def guesses(self) -> int | None:
+        """How many classes of a row it looks at, best first, if it scores a ranked list."""
+        return None
+
     def __call__(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds = None) -> float:
         """The score over all rows; NaN where it is undefined, as AUC is for one class."""
         if not len(labels) or not np.isfinite(values).all():
@@ -62,6 +68,16 @@ class Metric:
     def answers(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         """What would be submitted for `values`, which is what `formula` takes."""
         return self.outputs.decide(values, thresholds) if self.needs_decisions else values
+
+    def depends_on_order(self) -> bool:
+        """Whether a score changes when a row's classes are numbered in another order."""
+        count = len(self.task.outputs)
+        if not self.outputs.one_hot or count > _MOST_GRADES or self.name == "log_loss":
+            return False  # Log loss finds its weights by name.
+        random, labels = np.random.default_rng(0), np.eye(count)[np.arange(20 * count) % (count + 1) % count]
+        values = random.dirichlet(np.ones(count), len(labels))
+        scores = [self(np.roll(labels, turn, 1), np.roll(values, turn, 1)) for turn in (0, 1)]
+        return not np.isclose(*scores, equal_nan=True)
 
     def merit(self, score: float | None) -> float:
         """A score turned so that more is better, and an undefined one is worst."""

@@ -1,6 +1,7 @@
 """A metric from the user's code, called the way scikit-learn calls its own."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,12 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from foldwise.core import plugins
+from foldwise.core import console, plugins
 from foldwise.core.errors import InputError
 from foldwise.metrics.formulas import Counts, Outputs, Tally
 
 KEY = "task.metric"
 _MOST_TRIED = 1000
+_warned: set[tuple[str, str, int]] = set()
 _TRAITS = ("higher_is_better", "needs_decisions")
 
 
@@ -23,6 +25,7 @@ class UserMetric:
     function: Callable[[np.ndarray, np.ndarray], float]
     needs_decisions: bool = False
     higher_is_better: bool = True
+    is_trial: bool = False
 
     @classmethod
     def adapt(cls, outputs: Outputs, named: plugins.Factory) -> Self:
@@ -73,7 +76,9 @@ class UserMetric:
 
     def _guarded(self, tally: Tally, labels: np.ndarray, counts: Counts) -> float:
         try:
-            return tally(counts)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                score = tally(counts)
         except Exception as error:
             drawn = labels if counts is None else labels[counts > 0]
             if isinstance(error, ValueError | ZeroDivisionError) and self._lacks_a_class(drawn):
@@ -82,6 +87,11 @@ class UserMetric:
                 f"{KEY}: {self.outputs.task.metric.name} failed ({type(error).__name__}: {error}).",
                 "It should take (labels, predictions), as scikit-learn's metrics do, and return one number.",
             ) from error
+        # Made-up and resampled rows say nothing of the data, and the parent scores whatever a worker does.
+        if counts is None and not self.is_trial and not console.is_relayed():
+            for warning in caught:
+                _warn_once(self.outputs.task.metric.name, warning)
+        return score
 
     def _lacks_a_class(self, labels: np.ndarray) -> bool:
         if self.outputs.one_hot:
@@ -90,7 +100,7 @@ class UserMetric:
 
     def _shaped(self, rows: np.ndarray, decided: bool) -> np.ndarray:
         if self.outputs.one_hot:
-            return rows.argmax(axis=1) if decided else rows
+            return rows.argmax(axis=1) if decided else _summing_to_one(rows)
         return rows[:, 0] if rows.shape[1] == 1 else rows
 
     def _takes_probabilities(self) -> bool:
@@ -105,7 +115,22 @@ class UserMetric:
         labels = made_up_rows(self.outputs)
         close = 0.9 * labels.astype(np.float64) + 0.1 / max(labels.shape[1], 2)
         answers = self.outputs.decide(close) if self.needs_decisions else close
-        return self.formula(labels, answers)(None), self.formula(labels, np.roll(answers, 1, axis=0))(None)
+        formula = replace(self, is_trial=True).formula
+        return formula(labels, answers)(None), formula(labels, np.roll(answers, 1, axis=0))(None)
+
+
+def _summing_to_one(rows: np.ndarray) -> np.ndarray:
+    """To double precision, which is what scikit-learn checks. Stored predictions have nine digits."""
+    rows = rows.astype(np.float64)
+    rows[~rows.any(axis=1)] = 1
+    return rows / rows.sum(axis=1, keepdims=True)
+
+
+def _warn_once(name: str, warning: warnings.WarningMessage) -> None:
+    """Once for each line that warns: the text may hold numbers that change."""
+    if (place := (name, warning.filename, warning.lineno)) not in _warned:
+        _warned.add(place)
+        console.warn(f"{KEY}: {name} warns: {warning.message}")
 
 
 def made_up_rows(outputs: Outputs) -> np.ndarray:

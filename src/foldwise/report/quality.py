@@ -58,13 +58,14 @@ def _agreement(outputs: Sequence[str], labels: np.ndarray, values: np.ndarray) -
 
 def _confusion(target: Target, labels: np.ndarray, chosen: np.ndarray) -> Grid:
     names, labels, chosen = target.class_names, target.as_classes(labels), target.as_classes(chosen)
-    counts = np.zeros((len(names), len(names)), np.int64)
-    np.add.at(counts, (labels.argmax(axis=1), chosen.argmax(axis=1)), 1)
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    shades = np.where(np.eye(len(names), dtype=bool), shares, -np.sqrt(shares))
-    shown, note = _most(counts.sum(axis=0) + counts.sum(axis=1) - 2 * counts.diagonal(), "most confused")
-    names, kept = [names[k] for k in shown], np.ix_(shown, shown)
-    return Grid("Confusion matrix", "true \\ predicted", names, names, counts[kept], shades[kept], ",", note)
+    true, said = labels.argmax(axis=1), chosen.argmax(axis=1)
+    mistakes = np.bincount(np.concatenate([true[true != said], said[true != said]]), minlength=len(names))
+    shown, note = _most(mistakes, "most confused")
+    counts = (true[:, None] == shown).T.astype(np.int64) @ (said[:, None] == shown)
+    shares = counts / np.maximum(np.bincount(true, minlength=len(names))[shown, None], 1)
+    shades = np.where(shown[:, None] == shown, shares, -np.sqrt(shares))
+    names = [names[k] for k in shown]
+    return Grid("Confusion matrix", r"true \ predicted", names, names, counts, shades, ",", note)
 
 
 def _label_errors(outputs: Sequence[str], labels: np.ndarray, chosen: np.ndarray) -> Grid:

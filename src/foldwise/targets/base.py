@@ -70,6 +70,11 @@ class Target(Outputs):
         """One for each column of `as_classes`."""
         return self.task.outputs
 
+    @property
+    def positive(self) -> str | None:
+        """Of two named classes, the one that a single probability is about."""
+        return None
+
     def class_weights(self, train: TrainConfig, head: OutputTransform, targets: Labels) -> np.ndarray | None:
         """One weight an output: of that class, or of a label's positives against its negatives."""
         if train.class_weights is None or head.link == "linear":

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.core.errors import InputError, some
+from foldwise.core.names import match
 from foldwise.core.table import Table, are_numbers, plain
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.classification import Classification
 from foldwise.targets.labels import (
-    FLAGS,
     LabelColumns,
     are_flags,
     class_numbers,
-    natural_order,
     require_labels,
 )
 from foldwise.targets.matrix import Cells
-from foldwise.targets.sample import SampleSubmission, match
+from foldwise.targets.order import negative_and_positive
+from foldwise.targets.sample import SampleSubmission
 
 
 class Binary(Classification):
@@ -34,11 +34,15 @@ class Binary(Classification):
             )
         if (count := len(columns.declared)) not in (0, 2):
             raise InputError(f"task.classes lists {count} classes.", "A binary task takes two.")
-        return {"classes": columns.declared or _two_classes(columns.table, columns.names[0], columns.asked)}
+        return {"classes": columns.declared or _two_classes(columns)}
 
     @property
     def class_names(self) -> Sequence[str]:
         return self.task.classes or ("0", "1")
+
+    @property
+    def positive(self) -> str | None:
+        return self.task.classes[1] if self.task.classes else None
 
     def as_classes(self, values: np.ndarray) -> np.ndarray:
         return np.hstack([1 - values, values])
@@ -77,16 +81,13 @@ class Binary(Classification):
         )
 
 
-def _two_classes(train: Table, column: str, asked: Table) -> tuple[str, ...]:
+def _two_classes(columns: LabelColumns) -> tuple[str, ...]:
     """What the column writes for negative and positive, or () for 0 and 1. Anything else is refused later."""
-    require_labels(train, column)
-    counts = Counter(map(plain, train[column]))
+    require_labels(columns)
+    counts = Counter(map(plain, columns.table[columns.names[0]]))
     common = sorted(counts, key=lambda name: (-counts[name], name))[:2]
     if len(common) < 2 or {"0", "1"} <= counts.keys() or (len(counts) > 2 and are_flags(common)):
         return ()
-    if are_flags(common):
-        return tuple(sorted(common, key=lambda name: FLAGS[name.lower()]))
     if {"0", "1"} & set(common) and len(counts) > 2:
         return ()
-    # A sample whose column is called "dog" asks for that class's probability.
-    return tuple(sorted(natural_order(common), key=lambda name: [name] == asked.columns))
+    return negative_and_positive(columns, common)

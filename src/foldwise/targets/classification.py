@@ -1,15 +1,17 @@
 """What the kinds with classes share."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
-from foldwise.core.errors import some
+from foldwise.core.errors import InputError, some
 from foldwise.core.table import Table, each_distinct, plain
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.base import TRIALS, Target, varied
-from foldwise.targets.labels import flags, names_in
+from foldwise.targets.labels import flags, names_in, separator_in
 from foldwise.targets.matrix import Cells, Labels
 from foldwise.targets.output import OutputTransform
 from foldwise.targets.sample import AGAIN, SampleSubmission
@@ -77,11 +79,30 @@ class Classification(Target):
         return np.abs(values - labels) * (self.decide(values, thresholds) != np.rint(labels))
 
     def spelled(self, cells: pd.Series) -> np.ndarray | None:
-        outputs, (codes, texts) = self.task.outputs, pd.factorize(cells)
-        names = [[text.removesuffix(".0")] if self.exclusive else text.split() for text in texts]
-        if len(outputs) == 1 or not set(outputs).issuperset(name for row in names for name in row):
+        if len(self.task.outputs) == 1:
             return None
-        return np.array([[output in row for output in outputs] for row in names], np.float64)[codes]
+        codes, texts = pd.factorize(cells)
+        rows = []
+        for text in texts:
+            names = [plain(text)] if self.exclusive else names_in(text, self.task.separator)
+            rows.append([self._places.get(name, -1) for name in names])
+            if -1 in rows[-1]:
+                return None
+        marks = np.zeros((len(rows), len(self.task.outputs)))
+        for row, places in zip(marks, rows, strict=True):
+            row[places] = 1
+        return marks[codes]
+
+    def sample(self, table: Table) -> SampleSubmission:
+        sample = super().sample(table)
+        if self._wants_names(sample) and self._lists(sample):
+            separator = self._separator(sample)
+            for name in (name for name in self._written if (separator.strip() or " ") in name):
+                raise InputError(
+                    f'{table.name} joins classes with "{separator}", and "{name}" holds that too.',
+                    "Set task.separator, or rename the class with task.remap.",
+                )
+        return sample
 
     def can_answer(self, sample: SampleSubmission) -> bool:
         return sample.by_output or len(sample.answers) == 1
@@ -89,16 +110,20 @@ class Classification(Target):
     def answers(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         if not self._wants_names(sample):
             return super().answers(sample, values, thresholds)
-        names, rows = np.array(self.class_names, object), self._chosen(sample, values, thresholds)
-        return np.array([" ".join(names[row]) for row in rows], object)[:, None]
+        names, rows = np.array(self._written, object), self._chosen(sample, values, thresholds)
+        separator = self._separator(sample)
+        return np.array([separator.join(names[row]) for row in rows], object)[:, None]
 
     def check_answers(self, sample: SampleSubmission, table: Table, column: str) -> None:
         if not self._wants_names(sample):
             return super().check_answers(sample, table, column)
-        classes, several = set(self.class_names), self._guesses(sample) > 1 or not self.exclusive
-        valid = each_distinct(
-            lambda text: classes.issuperset(names_in(text) if several else [plain(text)]), table[column], bool
-        )
+        classes, several, mark = set(self._written), self._lists(sample), self._separator(sample).strip()
+
+        def is_valid(text: str) -> bool:
+            names = filter(None, text.split(mark or None)) if several else [text]
+            return classes.issuperset(plain(name.strip()) for name in names)
+
+        valid = each_distinct(is_valid, table[column], bool)
         if self.exclusive:  # Otherwise "none of them" is an answer.
             valid &= table[column] != ""
         return table.refuse(column, ~valid, f"is not among the classes, {some(sorted(classes), 12)}", AGAIN)
@@ -111,10 +136,29 @@ class Classification(Target):
         return self.as_classes(self.decide(values, thresholds)) > 0
 
     def _guesses(self, sample: SampleSubmission) -> int:
-        """How many classes a row lists, best first: more than one where the sample's rows do."""
-        classes = set(self.class_names)
-        lists = [text.split() for text in sample.shown if text not in classes]
-        return max([1, *(len(names) for names in lists if classes.issuperset(names))])
+        """How many classes a row lists, best first."""
+        return 1
+
+    def _lists(self, sample: SampleSubmission) -> bool:
+        return not self.exclusive or self._guesses(sample) > 1
+
+    def _separator(self, sample: SampleSubmission) -> str:
+        """The sample's own where its lists show one, which may differ from the training table's."""
+        classes = set(self._written)
+        lists = set(sample.table[sample.answers[0]]) - classes
+        if any(len(names := text.split()) > 1 and classes.issuperset(names) for text in lists):
+            return " "
+        own = self.task.separator
+        return own if own.strip() and any(own in text for text in lists) else separator_in(lists) or own
+
+    @cached_property
+    def _written(self) -> Sequence[str]:
+        """The classes as a submission writes them."""
+        return [str(at) for at in range(len(self.class_names))] if self.task.numbered else self.class_names
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: at for at, name in enumerate(self.task.outputs)}
 
 
 def likeliest(values: np.ndarray) -> np.ndarray:

@@ -9,23 +9,23 @@ from foldwise.core.errors import InputError
 from foldwise.core.table import MISSING, Table, are_numbers, are_whole, plain
 from foldwise.metrics.formulas import BUILT_IN
 from foldwise.targets import kinds, metric_for
-from foldwise.targets.labels import LabelColumns, are_flags, flags, names_in
+from foldwise.targets.labels import LabelColumns, are_flags, flags, names_in, separator_of
 from foldwise.targets.multiclass import Multiclass
+from foldwise.targets.order import check_order
 
 _MOST_OBVIOUS_CLASSES = 20
 
 
-def infer_task(
-    config: TaskConfig, train: Table, id_column: str, targets: tuple[str, ...], asked: Table
-) -> Task:
-    """`asked` is the sample submission without its ids."""
-    columns = LabelColumns(train, targets, tuple(dict.fromkeys(map(plain, config.classes))), asked)
+def infer_task(config: TaskConfig, id_column: str, columns: LabelColumns) -> Task:
+    targets = columns.names
     if len(targets) > 1:
-        kind, encoding = config.kind or _kind_of_columns(train, targets), "columns"
+        kind, encoding = config.kind or _kind_of_columns(columns.table, targets), "columns"
     else:
         kind, encoding = config.kind or _kind_of_column(columns, config.metric), "column"
     fields = {"outputs": targets, "encoding": encoding} | kinds()[kind].infer(columns)
-    return _task(config, kind, id=id_column, targets=targets, **fields)
+    task = _task(config, kind, id=id_column, targets=targets, **fields)
+    check_order(columns, metric_for(task))
+    return task
 
 
 def may_be_long(config: TaskConfig, train: Table, targets: tuple[str, ...]) -> bool:
@@ -65,15 +65,14 @@ def _kind_of_columns(train: Table, targets: tuple[str, ...]) -> str:
 
 def _kind_of_column(columns: LabelColumns, metric: Spec | None) -> str:
     train, (column,), declared, asked = columns.table, columns.names, columns.declared, columns.asked
-    values = train.distinct(column) - MISSING
+    values = train.distinct(column) - (set() if columns.from_names else MISSING.difference(declared))
     known = BUILT_IN.get(metric.name.lower()) if metric else None
     scores_classes = known and known.fits(Multiclass)
     if known and not scores_classes and not are_flags(values):
         return "regression"
-    if _are_lists(values, set(declared or asked.columns), train, column):
+    if columns.separator or (not columns.from_names and _are_lists(columns, values, bool(scores_classes))):
         return "multilabel"
-    classes = set(declared) or values
-    shown = asked.distinct(asked.columns[0]) if len(asked.columns) == 1 else set()
+    classes, shown = set(declared) or values, columns.shown
     if len(classes) == 2 and len(asked.columns) < 2:
         wants_probability = bool(shown) and are_numbers(shown) and not shown <= classes
         return "binary" if are_flags(classes) or wants_probability else "multiclass"
@@ -92,17 +91,21 @@ def _kind_of_column(columns: LabelColumns, metric: Spec | None) -> str:
     )
 
 
-def _are_lists(values: set[str], known: set[str], train: Table, column: str) -> bool:
+def _are_lists(columns: LabelColumns, values: set[str], scores_classes: bool) -> bool:
     """Whether "scab rust" is two labels, as it is when they also come alone, and "Sugar beet" is not."""
-    words = {word for value in values if " " in value for word in names_in(value)}
-    if not words or values <= known:
+    train, column, known = columns.table, columns.names[0], set(columns.declared or columns.asked.columns)
+    if values <= known or (are_numbers(values) and not scores_classes):  # 1,5 is then one and a half.
+        return False
+    separator = separator_of(columns)
+    lists = {value: names for value in values if len(names := names_in(value, separator)) > 1}
+    if not (words := {word for names in lists.values() for word in names}):
         return False
     alone = len(words & values) / len(words)
     if alone > 0.5 or words <= known or are_numbers(words):
         return True
-    if alone == 0:
+    if (alone == 0 or len(values) == 2) and separator.strip() in ("", ","):
         return False
-    example = min(value for value in values if " " in value and values.intersection(value.split()))
+    example = min(lists, key=lambda value: (values.isdisjoint(lists[value]), value))
     raise InputError(
         f'{train.name}: {column} "{example}" may be one class or several labels.',
         "Set task.kind to multiclass or multilabel.",

@@ -1,21 +1,26 @@
 """Labels as a table writes them."""
 
+import difflib
 import re
 import string
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from foldwise.core import csv
 from foldwise.core.errors import some
+from foldwise.core.names import squeezed
 from foldwise.core.table import MISSING, Table, are_numbers, each_distinct, plain
 
 FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 _NEVER_A_CLASS = MISSING - {"NA", "null"}
 _LETTERS = set(string.ascii_letters)  # In handwriting, "A" and "a" are two classes.
+_SEPARATORS = "|;,"
+_MOST_COMPARED = 300
 _OR_LIST = "Correct it, or list every class in task.classes."
 
 
@@ -29,6 +34,17 @@ class LabelColumns:
     """The classes that the config lists."""
     asked: Table
     """The sample submission without its ids."""
+    separator: str | None = None
+    """As the config gives it."""
+    from_names: bool = False
+    """Whether the labels are the names of folders or files. None is then missing, whatever it spells."""
+    warnings: list[str] = field(default_factory=list)
+    """Whatever inference had to guess, or found odd."""
+
+    @property
+    def shown(self) -> set[str]:
+        """The placeholders of a sample that has one answer a row."""
+        return self.asked.distinct(self.asked.columns[0]) if len(self.asked.columns) == 1 else set()
 
 
 def are_flags(values: Iterable[str]) -> bool:
@@ -41,34 +57,89 @@ def natural_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=lambda name: csv.as_numbers([name])[0]) if are_numbers(names) else names)
 
 
-def names_in(text: str) -> list[str]:
-    return [plain(name) for name in re.split(r"[\s,;|]+", plain(text)) if name]
+def names_in(text: str, separator: str = " ") -> list[str]:
+    pattern = re.escape(separator.strip()) or rf"[\s{_SEPARATORS}]+"
+    return [plain(name) for part in re.split(pattern, text) if (name := part.strip())]
 
 
-def require_labels(table: Table, column: str, allowed: Iterable[str] = ()) -> None:
+def separator_in(cells: Iterable[str]) -> str | None:
+    """The bar, semicolon or comma that these lists use, with its space if they always write one."""
+    text = "\n".join(cells)
+    mark = next((mark for mark in _SEPARATORS if mark in text), None)
+    return mark and (f"{mark} " if text.count(mark) == text.count(f"{mark} ") else mark)
+
+
+def separator_of(columns: LabelColumns) -> str:
+    if columns.separator:
+        return columns.separator
+    known = set(columns.declared)
+    cells = set(columns.table[columns.names[0]]) - known
+    shown = set(columns.asked[columns.asked.columns[0]]) - known if len(columns.asked.columns) == 1 else set()
+    if known and all(known.issuperset(names_in(text)) for text in cells) and not separator_in(cells):
+        return " "
+    if not (separator := separator_in(cells)):
+        # The sample may show the separator that a table of single labels cannot.
+        spaced = {word for text in cells if " " in text for word in text.split()}
+        return " " if spaced & cells else separator_in(shown) or " "
+    names = {name for text in cells for name in names_in(text, separator)}
+    mixed = (name for name in names - known if separator_in([name]) and names.issuperset(names_in(name)))
+    return " " if any(mixed) else separator
+
+
+def require_labels(columns: LabelColumns, allowed: Iterable[str] = ()) -> None:
+    table, column = columns.table, columns.names[0]
     missing = table.frame[column].isin(_NEVER_A_CLASS.difference(allowed)).to_numpy()
-    table.refuse(column, missing, "is not a label", "Fill it in, or remove the row.")
+    remedy = "Fill it in, or remove the row."
+    if (table[column][missing] != "").any():
+        remedy += " If that is a class's real name, list every class in task.classes."
+    table.refuse(column, missing & (not columns.from_names), "is not a label", remedy)
 
 
-def found_classes(table: Table, column: str) -> tuple[str, ...]:
+def found_classes(columns: LabelColumns) -> tuple[str, ...]:
     """The labels in a column, unless some of them look like slips of the hand."""
-    require_labels(table, column)
+    table, column = columns.table, columns.names[0]
+    require_labels(columns)
     values = each_distinct(plain, table[column])
     counts = Counter(values)
     words = [name for name in counts if not are_numbers([name])]
     if sum(counts[name] for name in words) <= len(values) / 20:
         table.refuse(column, pd.Index(values).isin(words), "is not a number like the other labels", _OR_LIST)
     _refuse_respellings(table, column, counts, lambda text: [plain(text)])
+    _warn_of_strays(columns, counts, lambda text: [plain(text)])
     return natural_order(counts)
 
 
-def found_names(table: Table, column: str) -> tuple[str, ...]:
+def found_names(columns: LabelColumns, separator: str) -> tuple[str, ...]:
     """The same for a column that lists several labels a row, or none."""
-    require_labels(table, column, allowed=[""])
-    counts = Counter(name for text in table[column] for name in names_in(text))
+    table, column, split = columns.table, columns.names[0], partial(names_in, separator=separator)
+    require_labels(columns, allowed=[""])
+    counts = Counter(name for text in table[column] for name in split(text))
     table.refuse(column, np.full(len(table), not counts), "", "Check task.target.")
-    _refuse_respellings(table, column, counts, names_in)
+    _refuse_respellings(table, column, counts, split)
+    _warn_of_strays(columns, counts, split)
     return natural_order(counts)
+
+
+def _warn_of_strays(columns: LabelColumns, counts: Counter[str], split: Callable[[str], list[str]]) -> None:
+    """Of rare labels that are a common one but for punctuation or a letter. They may be real."""
+    table, column = columns.table, columns.names[0]
+    common = {squeezed(name): name for name, _ in reversed(counts.most_common())}
+    strays = {}
+    for name, count in counts.items():
+        other = common[squeezed(name)]
+        if other == name and count <= 2 and len(counts) <= _MOST_COMPARED and not re.search(r"\d", name):
+            usual = [known for known in counts if counts[known] >= 5 * count]
+            other = next(iter(difflib.get_close_matches(name, usual, n=1, cutoff=0.8)), name)
+        is_punctuation = name.strip(".,;:'\"`?") == other
+        if other != name and (is_punctuation or counts[other] >= 5 * count) and not are_numbers([name]):
+            strays[name] = other
+    for name, other in list(strays.items())[:5]:
+        row = next(line for line, text in table.frame[column].items() if name in split(text))
+        columns.warnings.append(
+            f'{table.name}, row {row}: "{name}" ({counts[name]:,} of {len(table):,} rows) is learned as a '
+            f'class of its own, beside "{other}". If it is a slip, correct it or use task.remap. If not, '
+            "list every class in task.classes."
+        )
 
 
 def _refuse_respellings(

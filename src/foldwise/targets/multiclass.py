@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.core.errors import InputError, some
-from foldwise.core.table import Table, are_numbers, plain
+from foldwise.core.table import Table, are_numbers, are_whole, plain
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.classification import Classification, likeliest
-from foldwise.targets.labels import LabelColumns, class_numbers, found_classes, natural_order
+from foldwise.targets.labels import LabelColumns, class_numbers, found_classes, names_in, natural_order
 from foldwise.targets.matrix import Cells, one_hot
+from foldwise.targets.order import negative_and_positive
 from foldwise.targets.sample import SampleSubmission
 
 
@@ -23,7 +24,24 @@ class Multiclass(Classification):
     def infer(cls, columns: LabelColumns) -> dict[str, object]:
         if len(columns.names) > 1:
             return {}
-        return {"outputs": columns.declared or _classes(columns.table, columns.names[0], columns.asked)}
+        classes, shown = columns.declared or _classes(columns), columns.shown
+        if not (shown and are_numbers(shown)) or any(are_numbers([name]) for name in classes):
+            return {"outputs": classes}
+        if len(classes) == 2 and not columns.declared and (columns.from_names or not are_whole(shown)):
+            classes = negative_and_positive(columns, classes)
+        elif columns.from_names and not columns.declared:
+            raise InputError(
+                f"The sample submission wants numbers, such as {min(shown)}, and the classes in "
+                f"{columns.table.name} have names: {some(classes, 12)}.",
+                "List them in task.classes, starting with number 0, or give each its number with "
+                f"task.remap: {{{columns.names[0]}: {{{classes[0]}: NUMBER}}}}.",
+            )
+        return {"outputs": classes, "numbered": columns.from_names}
+
+    @property
+    def positive(self) -> str | None:
+        names = self.task.outputs
+        return names[1] if len(names) == 2 and not self.metric.needs_decisions else None
 
     def encode(self, table: Table, remedy: str) -> Cells:
         task = self.task
@@ -58,6 +76,14 @@ class Multiclass(Classification):
         is_second_class = not (sample.by_output or self._wants_names(sample))
         return values[:, 1:] if is_second_class else super().answers(sample, values, thresholds)
 
+    def _guesses(self, sample: SampleSubmission) -> int:
+        """As many as the metric counts, or else as the sample lists. Its placeholders need not be classes."""
+        classes = set(self._written)
+        separator = self._separator(sample)
+        lists = [names_in(text, separator) for text in sample.shown - classes]
+        shown = [len(names) for names in lists if classes.intersection(names) or are_whole(names)]
+        return min(self.metric.guesses or max(shown, default=1) or 1, len(classes))
+
     def _chosen(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         return np.argsort(-values, axis=1, kind="stable")[:, : self._guesses(sample)]
 
@@ -67,9 +93,9 @@ class Multiclass(Classification):
         return not sample.by_output and (not may_be_probability or self._wants_labels(sample))
 
 
-def _classes(train: Table, column: str, answers: Table) -> tuple[str, ...]:
-    found = found_classes(train, column)
-    asked = tuple(map(plain, answers.columns))
+def _classes(columns: LabelColumns) -> tuple[str, ...]:
+    train, column, found = columns.table, columns.names[0], found_classes(columns)
+    asked = tuple(map(plain, columns.asked.columns))
     if len(asked) > 1 and len(set(asked) & set(found)) > len(found) / 2:
         return natural_order(asked)  # It may name a class that no training row has.
     if len(found) < 2:

@@ -7,7 +7,7 @@ from scipy import sparse
 from foldwise.core.errors import some
 from foldwise.core.table import Table
 from foldwise.targets.classification import Classification
-from foldwise.targets.labels import LabelColumns, found_names, names_in
+from foldwise.targets.labels import LabelColumns, found_names, names_in, separator_of
 from foldwise.targets.matrix import Cells
 
 
@@ -19,10 +19,9 @@ class Multilabel(Classification):
     def infer(cls, columns: LabelColumns) -> dict[str, object]:
         if len(columns.names) > 1:
             return {}
-        return {
-            "outputs": columns.declared or found_names(columns.table, columns.names[0]),
-            "encoding": "names",
-        }
+        separator = separator_of(columns)
+        outputs = columns.declared or found_names(columns, separator)
+        return {"outputs": outputs, "encoding": "names", "separator": separator}
 
     def encode(self, table: Table, remedy: str) -> Cells:
         if self.task.encoding != "names":
@@ -30,7 +29,8 @@ class Multilabel(Classification):
         column, outputs = self.task.targets[0], self.task.outputs
         number = {name: at for at, name in enumerate(outputs)}
         codes, texts = pd.factorize(table[column])
-        found = [sorted({number.get(name, -1) for name in names_in(text)}) for text in texts]
+        lists = ([text] if text in number else names_in(text, self.task.separator) for text in texts)
+        found = [sorted({number.get(name, -1) for name in names}) for names in lists]
         cause = f"has a name outside the classes, {some(outputs, 12)}"
         table.refuse(column, np.array([-1 in names for names in found], bool)[codes], cause, remedy)
         marks, ends = [at for names in found for at in names], np.cumsum([0, *map(len, found)])

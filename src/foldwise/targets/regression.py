@@ -9,6 +9,7 @@ from foldwise.core.errors import InputError, some
 from foldwise.core.table import Table
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.base import TRIALS, Target, varied
+from foldwise.targets.labels import LabelColumns
 from foldwise.targets.matrix import Cells, Labels
 from foldwise.targets.output import OutputTransform
 
@@ -21,6 +22,18 @@ class Regression(Target):
     default_metric = "rmse"
     has_thresholds = True
     diagnostics = ("agreement",)
+
+    @classmethod
+    def infer(cls, columns: LabelColumns) -> dict[str, object]:
+        table = columns.table
+        for column in columns.names:
+            *others, last = csv.as_numbers(table[column])
+            if len(others) > 3 and np.isclose(np.sum(others), last) and last > 2 * np.max(np.abs(others)):
+                columns.warnings.append(
+                    f"{table.name}, row {table.frame.index[-1]}: its {column} is the sum of all the others. "
+                    "If it is a row of totals, remove it."
+                )
+        return {}
 
     def encode(self, table: Table, remedy: str) -> np.ndarray:
         columns = [csv.numbers(table.frame, column, table.name) for column in self.task.targets]

@@ -1,7 +1,5 @@
 """The sample submission: the test ids, and the shape that answers must take."""
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,7 +9,8 @@ import pandas as pd
 from foldwise.artifacts.task import Task
 from foldwise.core import csv
 from foldwise.core.errors import some
-from foldwise.core.table import Table, are_numbers, are_whole, plain
+from foldwise.core.names import match
+from foldwise.core.table import Table, are_numbers, are_whole
 
 AGAIN = "Write it again with `make ensemble`."
 
@@ -96,18 +95,3 @@ class SampleSubmission:
     @cached_property
     def _split(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         return split_ids(self.table[self.id])
-
-
-def match(columns: list[str], names: Sequence[str]) -> list[int] | None:
-    """Which of `names` each column is called after: exactly, loosely, or behind a prefix as in class_3."""
-    prefix = re.match(r"\D*(?=\d+$)|.*?_|", columns[0])
-    for spell in (
-        plain,
-        lambda text: re.sub(r"[\W_]+", "", text.casefold()),
-        lambda text: text.removeprefix(prefix[0] if prefix and len(columns) > 1 else ""),
-    ):
-        number = {spell(name): at for at, name in enumerate(names)}
-        found = [number.get(spell(column), -1) for column in columns]
-        if min(found) >= 0 and len(set(found)) == len(found):
-            return found
-    return None

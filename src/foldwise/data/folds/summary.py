@@ -34,6 +34,8 @@ def describe_tables(competition: Competition) -> None:
         f"{len(competition.train):,} training rows{extra} and {len(competition.test):,} test rows: "
         f"{task.kind}, scored by {task.metric.name}."
     )
+    if positive := target_for(task).positive:
+        console.say(f'The positive class is "{positive}".')
 
 
 class Balance:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
+from foldwise.core.names import places
 from foldwise.core.table import Table
 from foldwise.data.readers import is_image
 from foldwise.targets.labels import are_flags
@@ -44,7 +45,7 @@ def infer_targets(
     """`taken` are the columns that have another use."""
     columns = [column for column in train.columns if column not in taken]
     asked = sample.columns if sample is not None else []
-    if shared := [column for column in columns if csv.find_column(asked, column)]:
+    if shared := [c for c, at in zip(columns, places(columns, asked, csv.spelling), strict=True) if at >= 0]:
         return tuple(shared)
     if len(asked) > 2:  # The sample may have a column for each class.
         classes = [
@@ -52,7 +53,8 @@ def infer_targets(
         ]
         columns = classes or columns
     if test is not None:
-        columns = [column for column in columns if not csv.find_column(test.columns, column)] or columns
+        tested = set(map(csv.spelling, test.columns))
+        columns = [column for column in columns if csv.spelling(column) not in tested] or columns
     columns = list(filter(_LABEL_NAME.fullmatch, columns)) or columns
     if len(columns) == 1 or (columns and all(are_flags(train.distinct(column)) for column in columns)):
         return tuple(columns)

@@ -9,7 +9,7 @@ import pandas as pd
 from foldwise.artifacts.task import Task
 from foldwise.config.task import TaskConfig
 from foldwise.core.errors import InputError, some
-from foldwise.core.table import Table
+from foldwise.core.table import Table, plain
 from foldwise.data.competition import Competition
 from foldwise.data.tables.extra import extra_part
 from foldwise.data.tables.infer_columns import infer_id, infer_targets, likely_group
@@ -19,7 +19,7 @@ from foldwise.data.tables.table import clean_ids, looks_long, open_table, remapp
 from foldwise.data.tables.unlabelled import read_sample, read_test_table, unlabelled_part
 from foldwise.targets import target_for
 from foldwise.targets.infer_task import infer_task, long_task, may_be_long
-from foldwise.targets.labels import flags
+from foldwise.targets.labels import LabelColumns, flags
 from foldwise.targets.matrix import Cells, Labels
 from foldwise.targets.sample import id_column_of
 
@@ -33,7 +33,7 @@ def load_competition(wanted: TaskConfig, root: str, cache: Path, metadata: Seque
     sample = read_sample(wanted, layout)
     path = wanted.train or layout.training_table("task.train")
     warnings: list[str] = []
-    if path is None or layout.is_folder(path):
+    if from_names := path is None or layout.is_folder(path):
         images, table = _class_folders(wanted, layout, path, sample)
         warnings += _unused_validation_folder(wanted, layout, images)
     else:
@@ -43,7 +43,7 @@ def load_competition(wanted: TaskConfig, root: str, cache: Path, metadata: Seque
     columns = table.columns
     test_table = read_test_table(wanted, layout, columns)
 
-    table, task, values = _labelled(wanted, layout, table, sample, test_table)
+    table, task, values = _labelled(wanted, layout, table, sample, test_table, from_names, warnings)
     images = images or layout.images(table[task.id], "train", _IMAGES)
     train = make_part(table, task, Labels.of(values), wanted.group, root, images or "train_images", _IMAGES)
     extras = [extra_part(wanted, number, layout, task, columns) for number in range(len(wanted.extra))]
@@ -98,7 +98,13 @@ def _unused_validation_folder(wanted: TaskConfig, layout: Layout, images: str | 
 
 
 def _labelled(
-    wanted: TaskConfig, layout: Layout, table: Table, sample: Table | None, test: Table | None
+    wanted: TaskConfig,
+    layout: Layout,
+    table: Table,
+    sample: Table | None,
+    test: Table | None,
+    from_names: bool,
+    warnings: list[str],
 ) -> tuple[Table, Task, Cells]:
     """The table with one row an image, its task and its labels."""
     table.require_rows()
@@ -124,7 +130,9 @@ def _labelled(
         table, values, names = widen(table, id_column, flags(table, targets[0]))
         return table, long_task(wanted, id_column, targets, names), values
     answers = pd.DataFrame() if sample is None else sample.frame.drop(columns=id_column_of(sample, id_column))
-    task = infer_task(wanted, table, id_column, targets, Table("the sample", answers))
+    declared, asked = tuple(dict.fromkeys(map(plain, wanted.classes))), Table("the sample", answers)
+    columns = LabelColumns(table, targets, declared, asked, wanted.separator, from_names, warnings)
+    task = infer_task(wanted, id_column, columns)
     return table, task, target_for(task).encode(table, "Correct it, or check task.kind and task.classes.")
 
 
@@ -142,6 +150,7 @@ def _inferred(wanted: TaskConfig, task: Task, files: dict[str, str | None]) -> d
         "target": task.targets[0] if len(task.targets) == 1 else f"[{', '.join(task.targets)}]",
         "kind": task.kind,
         "classes": f"[{', '.join(task.classes)}]" if task.classes else None,
+        "separator": f'"{task.separator}"' if task.separator != " " else None,
         "metric": task.metric.name,
     }
     return {key: value for key, value in found.items() if value and not getattr(wanted, key)}

@@ -1,5 +1,6 @@
 """Open a table under the root, and give it the cleaning that every labelled table gets."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from foldwise.data.readers.matching import stem
 from foldwise.data.storage import Root
 from foldwise.targets.sample import split_ids
 
+_TOTAL = re.compile(r"((grand|sub|row|column)[ -]?)?(totals?|sum)(:|:? +[(\d].*)?", re.I)
 _ROWS_LOOKED_AT = 5_000
 _MOST_LABELS = 200
 _MOST_BYTES = 2 * 10**9
@@ -44,7 +46,7 @@ def clean_ids(table: Table, column: str, key: str) -> Table:
     table.require_rows()
     ids = table[column]
     table.refuse(column, ids == "", "", "Fill it in, or remove the row.")
-    if ids[-1].lower() in ("total", "grand total"):
+    if _TOTAL.fullmatch(ids[-1]) and not _TOTAL.fullmatch(ids[0]):
         table.refuse(column, ids == ids[-1], "is a sum and not an image", "Remove the row.")
     if all(plain(text) != text for text in ids):
         return table.with_column(column, each_distinct(plain, ids))
@@ -57,16 +59,14 @@ def stems(ids: Iterable[str]) -> np.ndarray:
 
 
 def find_ids(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Where each of `wanted` first is in `known`, with or without its extension; -1 if it is not there."""
-    at = _first_places(known, wanted)
-    if (lost := at < 0).any():
-        at[lost] = _first_places(stems(known), stems(wanted[lost]))
-    return at
-
-
-def _first_places(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where each of `wanted` first is in `known`, or -1. An extension or a final .0 may be left off."""
     first = np.flatnonzero(~pd.Index(known).duplicated())
-    return np.append(first, -1)[pd.Index(known[first]).get_indexer(wanted)]
+    at = np.append(first, -1)[pd.Index(known[first]).get_indexer(wanted)]
+    if (lost := at < 0).any():
+        ours, theirs = (each_distinct(plain, stems(ids)) for ids in (known[first], wanted[lost]))
+        unique = ~pd.Index(ours).duplicated(keep=False)
+        at[lost] = np.append(first[unique], -1)[pd.Index(ours[unique]).get_indexer(theirs)]
+    return at
 
 
 def remapped(table: Table, remap: Remap, key: str, targets: Sequence[str]) -> Table:

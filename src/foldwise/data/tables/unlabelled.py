@@ -75,6 +75,8 @@ def _sample_rows(sample: SampleSubmission, test: Table | None) -> Table:
         sample.row_outputs()  # Refuses an unknown label now, and not after the training.
     frame = pd.DataFrame({id_column: sample.images}, sample.table.frame.index, dtype=object)
     table = _with_id(Table(sample.table.name, frame.drop_duplicates()), id_column, id_column)
+    lost = find_ids(table[id_column], sample.images) < 0
+    sample.table.refuse(sample.id, lost, "cannot be told from another id", "Correct it.")
     if test is not None and len(test):
         at = find_ids(test[id_column], table[id_column])
         for column in test.columns:
