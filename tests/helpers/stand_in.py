@@ -65,7 +65,22 @@ class StandIn:
         self.run_notebook = lambda kernel: {}
         """Gives a pushed notebook's output files. What it raises is the notebook's failure."""
         self.pending_polls = 1
-        self._names = {}
+        self.now = lambda: 0.0
+        """The clock of what follows, in seconds."""
+        self.processing = 0
+        """How long a new dataset is refused, and an old version stands in for a new one."""
+        self.expiries = {}
+        """When each OAuth token ends. After that it gets `expired`."""
+        self.expired = refusal(401, "Unauthenticated")
+        self.crash = None
+        """Why a submission's rerun fails."""
+        self.has_archive = self.zips_files = True
+        self.files_a_window = None
+        """How many single files ten minutes allow."""
+        self.upload_cuts = []
+        """Each ends one upload after this many bytes."""
+        self.uploaded = 0
+        self._names, self._coming, self._parts, self._file_times = {}, {}, defaultdict(bytes), []
         self.closing = threading.Event()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.stand_in = self
@@ -90,7 +105,7 @@ class StandIn:
             act = lambda: self._api(method, request, headers.get("Authorization"))  # noqa: E731
         else:
             method, request = verb, dict(headers)
-            act = lambda: self._get(name, headers) if verb == "GET" else self._put(name, body)  # noqa: E731
+            act = lambda: self._get(name, headers) if verb == "GET" else self._put(name, headers, body)  # noqa: E731
         self.calls.append((method, request))
         return self.faults[method].pop(0)(act) if self.faults[method] else act()
 
@@ -100,7 +115,14 @@ class StandIn:
             return Reply({"active": True, "username": USER} if request["token"] == TOKEN else {})
         if method == "GenerateAccessToken":
             return Reply({"token": TOKEN, "expiresIn": 3600})
-        if authorization not in (f"Basic {basic}", f"Bearer {TOKEN}"):
+        for slug, (ready_at, files) in list(self._coming.items()):
+            if self.now() >= ready_at:
+                self.datasets[slug] = files
+                del self._coming[slug]
+        if (token := str(authorization).removeprefix("Bearer ")) in self.expiries:
+            if self.now() > self.expiries[token]:
+                return self.expired
+        elif authorization not in (f"Basic {basic}", f"Bearer {TOKEN}"):
             return refusal(401, "Unauthenticated")
         if request.get("competitionName", SLUG) != SLUG:
             return refusal(403, "Permission 'competitions.get' was denied")
@@ -121,9 +143,22 @@ class StandIn:
             )
         return Reply(data, headers=tag)
 
-    def _put(self, name, body):
-        self.storage[name] = body
-        return Reply()
+    def _put(self, name, headers, body):
+        """Google's resumable upload."""
+        span = headers.get("Content-Range", "bytes 0-").removeprefix("bytes ")
+        have = len(self._parts[name])
+        if span.startswith("*") and name not in self.storage:
+            return Reply(status=308, headers={"Range": f"bytes=0-{have - 1}"} if have else {})
+        if not span.startswith("*"):
+            if int(span.partition("-")[0]) != have:
+                return Reply(status=400)
+            cut = self.upload_cuts.pop(0) if self.upload_cuts else len(body)
+            self._parts[name] += body[:cut]
+            self.uploaded += len(body[:cut])
+            if cut < len(body):
+                return Reply(b"lost", 503, cut=0)
+            self.storage[name] = self._parts[name]
+        return Reply({"size": str(len(self.storage[name]))})
 
     def _link(self, name):
         return f"{self.url}/storage/{name}?signature=made-up-signature"
@@ -139,12 +174,18 @@ class StandIn:
         return {name: items[start : start + size]} | more
 
     def DownloadDataFiles(self, request):
+        if not self.has_archive:
+            return refusal(404, "Not found")
         return Reply(status=302, headers={"Location": self._link("all.zip")})
 
     def DownloadDataFile(self, request):
         if (name := request["fileName"]) not in self.files:
             return refusal(404, "Not found")
-        self.storage[escaped := quote(f"{name}.zip", safe="")] = zipped({name: self.files[name]})
+        if self.files_a_window == sum(time > self.now() - 600 for time in self._file_times):
+            return refusal(429, "Too many requests")
+        self._file_times.append(self.now())
+        data = zipped({name: self.files[name]}) if self.zips_files else self.files[name]
+        self.storage[escaped := quote(f"{name}.zip", safe="")] = data
         return Reply(status=302, headers={"Location": self._link(escaped)})
 
     def ListDataFiles(self, request):
@@ -171,7 +212,9 @@ class StandIn:
         sent, truth = (pd.read_csv(io.BytesIO(table), index_col=0).label for table in (data, self.solution))
         ref = len(self.submissions) + 101
         entry = {"ref": ref, "description": request["submissionDescription"], "status": "COMPLETE"}
-        if set(sent.index) == set(truth.index):
+        if self.crash:
+            entry["errorDescription"] = self.crash
+        elif set(sent.index) == set(truth.index):
             entry["publicScore"] = f"{(sent[truth.index] == truth).mean():.5f}"
         else:
             entry |= {"status": "ERROR", "errorDescription": f"Submission must have {len(truth)} rows"}
@@ -200,10 +243,11 @@ class StandIn:
 
     def _keep(self, slug, files):
         """As the server is reported to: without plus signs, and with archives unpacked."""
-        self.datasets[slug] = kept = {}
+        kept = {}
+        self._coming[slug] = self.now() + self.processing, kept
         for file in files:
             name, data = self._names[file["token"]].replace("+", ""), self.storage[file["token"]]
-            if name.endswith(".zip"):
+            if name.endswith((".zip", ".whl")):
                 archive = zipfile.ZipFile(io.BytesIO(data))
                 kept |= {member: archive.read(member) for member in archive.namelist()}
             else:
@@ -212,6 +256,13 @@ class StandIn:
 
     def GetDatasetStatus(self, request):
         return {"status": "READY"} if request["datasetSlug"] in self.datasets else refusal(403, "Denied")
+
+    def ListDatasetFiles(self, request):
+        if request["datasetSlug"] not in self.datasets:
+            return refusal(403, "Denied")
+        return self._page(
+            [{"name": name} for name in self.datasets[request["datasetSlug"]]], request, "datasetFiles"
+        )
 
     def SaveKernel(self, request):
         if unknown := [d for d in request["datasetDataSources"] if d.partition("/")[2] not in self.datasets]:

@@ -40,11 +40,12 @@ def kaggle(competition, tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def pauses(monkeypatch):
+def pauses(monkeypatch, kaggle):
     """The pauses that were asked for. They pass at once, on a clock of their own."""
     asked = []
     monkeypatch.setattr(client, "sleep", asked.append)
     monkeypatch.setattr(client, "monotonic", lambda: sum(asked))
+    kaggle.now = client.monotonic
     return asked
 
 

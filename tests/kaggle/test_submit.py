@@ -75,9 +75,10 @@ def test_an_identical_file_is_sent_again_only_when_told(kaggle, config):
     ],
 )
 def test_a_failure_shows_its_reason_and_does_not_block_the_next_try(kaggle, config, method, reply, words):
-    kaggle.faults[method] = [instead(reply)]
+    kaggle.faults[method] = [instead(reply)] * (20 if method == "PUT" else 1)
     with pytest.raises(FoldwiseError, match=words):
         foldwise.submit(config)
+    kaggle.faults.clear()
     assert (kaggle.count(method), kaggle.submissions, ledger(config)) == (1, [], [])
     assert foldwise.submit(config)["status"] == "complete"
 

@@ -39,7 +39,8 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
             console.say(f"{run.path} already holds the output of {pushed.url}. Nothing was pushed.")
             return _result(config.name, paths, pushed)
         kaggle = Kaggle(config.kaggle.timeout_seconds)
-        if pushed and pushed.key != key and not pushed.pulled and not kernels.has_ended(kaggle, pushed):
+        is_another = pushed and pushed.key != key and not pushed.pulled
+        if pushed and is_another and not kernels.has_ended(kaggle, pushed, record):
             raise FoldwiseError(
                 f"{pushed.url} is still running, with another config or fold.",
                 "Run the earlier command to follow it, cancel it on Kaggle, or use another name.",
@@ -48,7 +49,7 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
             _check(config, run, fold)
             notebook = _notebook(config, run, remote, fold, state)
             (pushed := kernels.push(kaggle, notebook, key, state)).save(record)
-        failure = kernels.follow(kaggle, pushed, config.kaggle.wait_minutes)
+        failure = kernels.follow(kaggle, pushed, config.kaggle.wait_minutes, record)
         stopped = None
         # A notebook that failed may still have left checkpoints, or may be gone altogether.
         with suppress(Refused) if failure else nullcontext():

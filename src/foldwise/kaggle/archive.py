@@ -42,10 +42,13 @@ def missing_members(path: Path, folder: Path, wanted: Sequence[str]) -> list[zip
                 f'{path}: the member "{member.filename}" would land outside {folder}. Nothing was unpacked.',
                 "Delete the archive and do not trust its source.",
             )
-    # A wanted path may lead into a zip that is itself a member.
-    paths = [re.sub(r"(?<=\.zip)/.*", "", path) for path in wanted]
-    needed = [m for m in members if not m.is_dir() and (_is_table(m.filename) or covers(paths, m.filename))]
+    needed = [member for member in members if not member.is_dir() and is_wanted(member.filename, wanted)]
     return [m for m in needed if _size(folder / m.filename) != m.file_size]
+
+
+def is_wanted(name: str, wanted: Sequence[str]) -> bool:
+    """Whether a file is a table or lies under one of the `wanted` paths, which may lead into a zip."""
+    return _is_table(name) or covers([re.sub(r"(?<=\.zip)/.*", "", path) for path in wanted], name)
 
 
 def unpack(path: Path, members: Sequence[zipfile.ZipInfo], folder: Path) -> None:

@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 _ATTEMPTS = 6
 _LONGEST_PAUSE = 600.0
+_LONGEST_GAP, _LONGEST_LIMIT = 30.0, 2 * 3600.0
+_FRESH_LOGIN_SECONDS = 300.0
 
 
 class RateLimited(TransientError):
@@ -60,6 +62,28 @@ def polls(minutes: float) -> Iterator[None]:
         yield
 
 
+class Pace:
+    """Spaces out a long run of requests. Kaggle does not publish its limit, so each 429 widens the gaps."""
+
+    def __init__(self) -> None:
+        self._gap = 0.25
+
+    def keep(self, request: Callable[..., T], *args: Any) -> T:
+        sleep(self._gap)
+        self._gap *= 0.995
+        end, pause = monotonic() + _LONGEST_LIMIT, 30.0
+        while True:
+            try:
+                return request(*args)
+            except RateLimited as limit:
+                self._gap = min(max(2 * self._gap, 1.0), _LONGEST_GAP)
+                pause = limit.pause or min(2 * pause, _LONGEST_PAUSE)
+                if monotonic() + pause > end:
+                    raise FoldwiseError(limit.problem, limit.remedy) from None
+                console.say(f"{limit.problem} Going on in {console.duration(pause)}, more slowly.")
+                sleep(pause)
+
+
 class Refused(FoldwiseError):
     """Kaggle understood the request and said no."""
 
@@ -75,6 +99,8 @@ class Kaggle:
             raise InputError(f"KAGGLE_API_ENVIRONMENT is set to {environment}.", "Unset it.")
         self._untried = require_credentials()
         self._stale: list[str] = []
+        self._login: KaggleCredentials | None = None
+        self._refreshed_at = -_FRESH_LOGIN_SECONDS
         self._sdk = KaggleClient(user_agent="foldwise").__enter__()
         # The SDK has no setting for timeouts, and prefers any token that it finds to the key it is given.
         self._api: requests.Session = self._sdk.http_client()._session
@@ -104,9 +130,28 @@ class Kaggle:
                 with translated_errors():
                     return method(request)
             except Refused as refusal:
+                # Some methods answer an expired login with "permission denied".
+                if refusal.status in (401, 403) and self._refresh():
+                    continue
                 if refusal.status != 401:
                     raise
                 self.username = self._sign_in()
+
+    def _refresh(self) -> bool:
+        """Renew an OAuth login's token, or move on to the next credential if the login has been revoked."""
+        if not self._login or monotonic() < self._refreshed_at + _FRESH_LOGIN_SECONDS:
+            return False
+        expired, self._api.auth = self._api.auth, None
+        try:
+            with translated_errors():
+                self._api.auth = KaggleHttpClient.BearerAuth(self._login.generate_access_token().token)
+            self._refreshed_at = monotonic()
+        except Refused:
+            self.username = self._sign_in()
+        except TransientError:
+            self._api.auth = expired
+            raise
+        return True
 
     def _sign_in(self) -> str:
         """Move on to the next credential that is not known to be stale, and return its user's name."""
@@ -126,13 +171,14 @@ class Kaggle:
         )
 
     def _present(self, credential: Credential) -> str | None:
+        self._login = None
         if credential.kind == "key":
             self._api.auth = (credential.username.encode(), credential.secret.encode())  # type: ignore[assignment]
             return credential.username
         with translated_errors():
             if credential.kind == "oauth":
                 self._api.auth = None
-                login = KaggleCredentials.load(self._sdk)
+                self._login = login = KaggleCredentials.load(self._sdk)
                 self._api.auth = KaggleHttpClient.BearerAuth(login.get_access_token())
                 return login.get_username()
             if not (credential.secret.isascii() and credential.secret.isprintable()):

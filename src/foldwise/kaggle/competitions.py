@@ -1,7 +1,8 @@
 """A competition on Kaggle: fetching its files, submitting to it, and why either may be refused."""
 
+import shutil
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -11,51 +12,101 @@ from typing import Any
 from kagglesdk.competitions.types import competition_api_service as api
 
 from foldwise.artifacts.ledger import Entry
-from foldwise.core.errors import FoldwiseError, InputError
-from foldwise.core.files import atomic
+from foldwise.core import console
+from foldwise.core.errors import FoldwiseError, InputError, TransientError
+from foldwise.core.files import atomic, require_space
+from foldwise.core.records import key_of
 from foldwise.kaggle import archive
-from foldwise.kaggle.client import Kaggle, Refused, message, pages
+from foldwise.kaggle.client import Kaggle, Pace, Refused, message, pages
 from foldwise.kaggle.credentials import redact
-from foldwise.kaggle.transfer import fetch, put, upload_fields
+from foldwise.kaggle.transfer import fetch, upload, upload_fields
 
 _MOST_PAGES = 25
 
 
-def fetch_archive(kaggle: Kaggle, slug: str, path: Path) -> None:
+def fetch_archive(kaggle: Kaggle, slug: str, path: Path) -> bool:
+    """False if the competition has no archive of all its files."""
     request = message(api.ApiDownloadDataFilesRequest, competition_name=slug)
     start = partial(kaggle.once, kaggle.competitions.download_data_files, request)
+    try:
+        with explained_refusals(kaggle, slug):
+            fetch(kaggle, start, path, archive.verify, lambda: sum(first_files(kaggle, slug)[0].values()))
+    except Refused as refusal:
+        if refusal.status != 404:
+            raise
+        return False
+    return True
+
+
+def fetch_each(kaggle: Kaggle, slug: str, wanted: Sequence[str], folder: Path) -> None:
+    """The tables, and the files under `wanted`, that `folder` lacks: one by one, within the rate limit."""
+    pace = Pace()
     with explained_refusals(kaggle, slug):
-        fetch(kaggle, start, path, archive.verify, estimate=partial(_listed_size, kaggle, slug))
+        listed = _pages_of_files(kaggle, slug, partial(pace.keep, kaggle.once))
+        sizes = {file.name: file.total_bytes for page in listed for file in page.files or ()}
+    if not sizes:
+        raise InputError(
+            f"{slug} has no files that Kaggle's API hands out.",
+            f"See https://www.kaggle.com/competitions/{slug}/data, and set task.root to your own copy.",
+        )
+    if outside := next((name for name in sizes if not archive.is_inside(name)), None):
+        raise FoldwiseError(f'The file "{outside}" of {slug} would land outside {folder}. None was fetched.')
+    names = [name for name in sizes if archive.is_wanted(name, wanted) and not (folder / name).is_file()]
+    require_space(folder, total := sum(sizes[name] for name in names), f"the files of {slug}")
+    console.say(f"{slug} has no archive of all its files, so {len(names):,} are fetched one by one.")
+    with console.progress("Downloading", total, unit="bytes") as advance:
+        for name in names:
+            fetch_file(kaggle, slug, name, folder, sizes[name], pace)
+            advance(sizes[name])
 
 
-def fetch_file(kaggle: Kaggle, slug: str, name: str, path: Path) -> None:
-    """One file. Kaggle may zip it and escape its name, so only its content is taken."""
+def fetch_file(
+    kaggle: Kaggle, slug: str, name: str, folder: Path, size: int | None = None, pace: Pace | None = None
+) -> None:
+    """Kaggle may zip it and escape its name. Its listed `size` tells that from a zip of its own."""
     request = message(api.ApiDownloadDataFileRequest, competition_name=slug, file_name=name)
     start = partial(kaggle.once, kaggle.competitions.download_data_file, request)
-    received = path.with_name(f".{path.name}.received")
+    path, incoming = folder / name, folder.with_name(f".{folder.name}.{key_of(name)}")
+    received = incoming / path.name
+
+    def verify(file: Path) -> None:
+        if file.stat().st_size != size:
+            _verify_if_zip(file)
+
     with explained_refusals(kaggle, slug, missing=name):
-        fetch(kaggle, start, received, _verify_if_zip)
-    if zipfile.is_zipfile(received) and path.suffix != ".zip":
-        with zipfile.ZipFile(received) as zipped, atomic(path) as temporary:
-            temporary.write_bytes(zipped.read(zipped.infolist()[0]))
-        received.unlink()
-    else:
-        received.replace(path)
+        fetch(kaggle, partial(pace.keep, start) if pace else start, received, verify)
+    with atomic(path) as draft:
+        if received.stat().st_size == size or not _wraps(received, path):
+            shutil.move(received, draft)
+        else:
+            with zipfile.ZipFile(received) as zipped, draft.open("wb") as file:
+                shutil.copyfileobj(zipped.open(zipped.infolist()[0]), file)
+    shutil.rmtree(incoming)
+
+
+def first_files(kaggle: Kaggle, slug: str, most_pages: int = _MOST_PAGES) -> tuple[dict[str, int], bool]:
+    """Sizes by name, and whether those are all: a large competition would take thousands of requests."""
+    try:
+        listed = list(islice(_pages_of_files(kaggle, slug, kaggle.once), most_pages))
+    except FoldwiseError:
+        return {}, False
+    sizes = {file.name: file.total_bytes for page in listed for file in page.files or ()}
+    return sizes, not listed[-1].next_page_token
 
 
 def upload_csv(kaggle: Kaggle, slug: str, path: Path) -> str:
     """Put the file in Kaggle's storage and return its token. This alone uses up no submission."""
     fields = {"competition_name": slug, "file_name": path.name, **upload_fields(path)}
     request = message(api.ApiStartSubmissionUploadRequest, **fields)
-    place = kaggle.ask(kaggle.competitions.start_submission_upload, request)
     try:
-        put(kaggle, place.create_url, path)
-    except FoldwiseError as error:
+        return upload(
+            kaggle, partial(kaggle.once, kaggle.competitions.start_submission_upload, request), path
+        )
+    except TransientError as error:
         raise FoldwiseError(
             f"The upload of {path} failed. {error.problem}",
             "Nothing was submitted. Run the same command again.",
         ) from None
-    return place.token
 
 
 def submit_csv(kaggle: Kaggle, entry: Entry, token: str) -> int:
@@ -76,9 +127,13 @@ def look_up(kaggle: Kaggle, entry: Entry) -> Entry | None:
     for page in pages(kaggle, kaggle.competitions.list_submissions, request):
         for found in page.submissions or ():
             if found.ref == entry.ref if entry.ref else entry.tag in (found.description or ""):
+                # A hidden rerun that crashed is listed as complete, with the reason and no score.
+                failed = (
+                    found.status.name == "COMPLETE" and found.error_description and not found.public_score
+                )
                 news = {
                     "ref": found.ref,
-                    "status": found.status.name.lower(),
+                    "status": "error" if failed else status,
                     "public_score": _score(found.public_score),
                     "private_score": _score(found.private_score),
                     "error": redact(found.error_description or "") or None,
@@ -123,14 +178,17 @@ def _exists(kaggle: Kaggle, slug: str) -> bool:
     return True
 
 
-def _listed_size(kaggle: Kaggle, slug: str) -> int:
-    """A lower bound: listing every image of a large competition would take thousands of requests."""
+def _pages_of_files(kaggle: Kaggle, slug: str, send: Callable[[Any, Any], Any]) -> Iterator[Any]:
     request = message(api.ApiListDataFilesRequest, competition_name=slug, page_size=200)
-    try:
-        listed = islice(pages(kaggle, kaggle.competitions.list_data_files, request), _MOST_PAGES)
-        return sum(file.total_bytes for page in listed for file in page.files or ())
-    except FoldwiseError:
-        return 0
+    return pages(kaggle, partial(send, kaggle.competitions.list_data_files), request)
+
+
+def _wraps(received: Path, path: Path) -> bool:
+    if not zipfile.is_zipfile(received):
+        return False
+    with zipfile.ZipFile(received) as zipped:
+        names = zipped.namelist()
+    return len(names) == 1 and (path.suffix not in (".zip", ".npz") or names[0].endswith(path.suffix))
 
 
 def _verify_if_zip(path: Path) -> None:

@@ -7,52 +7,85 @@ from kagglesdk.blobs.types.blob_api_service import ApiBlobType, ApiStartBlobUplo
 from kagglesdk.datasets.types import dataset_api_service as api
 
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError
-from foldwise.kaggle.client import Kaggle, Refused, message, polls, retry
+from foldwise.core.errors import FoldwiseError, TransientError
+from foldwise.core.records import Record
+from foldwise.kaggle.client import Kaggle, Refused, message, pages, polls
 from foldwise.kaggle.package import Package
-from foldwise.kaggle.transfer import put, upload_fields
+from foldwise.kaggle.transfer import upload, upload_fields
 
 _PROCESSING_MINUTES = 60
-_UNANSWERED_POLLS = 3
 
 
-def publish(kaggle: Kaggle, slug: str, package: Package) -> None:
-    """Create the dataset, or a new version of it."""
+class _Published(Record):
+    dataset: str
+    package: str
+    is_first: bool = False
+    """No earlier version exists that could be taken for this one."""
+    was_ready: bool = True
+
+
+def provide(kaggle: Kaggle, slug: str, package: Package, record: Path) -> str:
+    """Return the dataset's name once a notebook would mount `package` from it. `record` saves an upload."""
+    name, known = f"{kaggle.username}/{slug}", _Published.find(record)
+    if known and (known.dataset, known.package) != (name, package.key):
+        known = None
+    if known and known.was_ready and _progress(kaggle, slug, package, known) == "READY":
+        return name
+    if not known or known.was_ready:
+        record.unlink(missing_ok=True)
+        is_first = _publish(kaggle, slug, package)
+        known = _Published(dataset=name, package=package.key, is_first=is_first, was_ready=False)
+        known.save(record)
+    for _ in polls(_PROCESSING_MINUTES):
+        if (status := _progress(kaggle, slug, package, known)) == "READY":
+            known.model_copy(update={"was_ready": True}).save(record)
+            return name
+        if status in ("FAILED", "DELETED"):
+            break
+    record.unlink()
+    raise FoldwiseError(
+        f"Kaggle has not made the dataset {name} ready (its status is {status or 'not given'}).",
+        "No notebook was pushed. Run the same command again, which uploads it again.",
+    )
+
+
+def _publish(kaggle: Kaggle, slug: str, package: Package) -> bool:
+    """Create the dataset, or a new version of it. Return whether it is the first."""
     console.say(f"Uploading {console.size(package.size)} to the private dataset {kaggle.username}/{slug}.")
-    files = [retry(partial(_upload, kaggle, path)) for path in package.files]
-    add_version = partial(_add_version, kaggle, slug, files, package.key)
-    error = add_version() if _status(kaggle, slug) else _create(kaggle, slug, files)
-    if any(word in error.lower() for word in ("already", "in use")):
-        error = add_version()
+    files = [_upload(kaggle, path) for path in package.files]
+    is_first = _status(kaggle, slug) is None
+    error = _create(kaggle, slug, files) if is_first else ""
+    if not is_first or any(word in error.lower() for word in ("already", "in use")):
+        is_first, error = False, _add_version(kaggle, slug, files, package.key)
     if error:
         raise FoldwiseError(
             f"Kaggle did not take the dataset {kaggle.username}/{slug}: {error}",
             "Correct that, then run the same command again.",
         )
+    return is_first
 
 
-def await_ready(kaggle: Kaggle, slug: str) -> None:
-    """A notebook that starts sooner would be given the version before."""
-    unanswered = 0
-    for _ in polls(_PROCESSING_MINUTES):
-        status = _status(kaggle, slug)
-        unanswered += status is None
-        if status == "READY" or unanswered == _UNANSWERED_POLLS:
-            return
-        if status in ("FAILED", "DELETED"):
-            break
-    raise FoldwiseError(
-        f"Kaggle has not made the dataset {kaggle.username}/{slug} ready (its status is {status}).",
-        "Run the same command again, which uploads it again.",
-    )
+def _progress(kaggle: Kaggle, slug: str, package: Package, published: _Published) -> str | None:
+    """The status of this version. For a while after an upload, Kaggle still gives that of the one before."""
+    is_ours = published.is_first or package.pack.name in _file_names(kaggle, slug)
+    status = _status(kaggle, slug)
+    return status if is_ours or status is None else f"{status.lower()}, without the new files"
+
+
+def _file_names(kaggle: Kaggle, slug: str) -> set[str]:
+    request = message(api.ApiListDatasetFilesRequest, owner_slug=kaggle.username, dataset_slug=slug)
+    try:
+        listed = pages(kaggle, kaggle.datasets.list_dataset_files, request)
+        return {file.name for page in listed for file in page.dataset_files or ()}
+    except (Refused, TransientError):
+        return set()
 
 
 def _upload(kaggle: Kaggle, path: Path) -> api.ApiDatasetNewFile:
     fields = upload_fields(path)
     request = message(ApiStartBlobUploadRequest, type=ApiBlobType.DATASET, name=path.name, **fields)
-    place = kaggle.once(kaggle.blobs.start_blob_upload, request)
-    put(kaggle, place.create_url, path)
-    return message(api.ApiDatasetNewFile, token=place.token)
+    token = upload(kaggle, partial(kaggle.once, kaggle.blobs.start_blob_upload, request), path)
+    return message(api.ApiDatasetNewFile, token=token)
 
 
 def _create(kaggle: Kaggle, slug: str, files: list[api.ApiDatasetNewFile]) -> str:
@@ -87,6 +120,6 @@ def _status(kaggle: Kaggle, slug: str) -> str | None:
     """None when Kaggle will not say, which is also its answer about a dataset that does not exist."""
     request = message(api.ApiGetDatasetStatusRequest, owner_slug=kaggle.username, dataset_slug=slug)
     try:
-        return kaggle.once(kaggle.datasets.get_dataset_status, request).status.name
-    except FoldwiseError:
+        return kaggle.ask(kaggle.datasets.get_dataset_status, request).status.name
+    except (Refused, TransientError):
         return None

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from foldwise.artifacts.paths import Paths
@@ -60,6 +62,13 @@ class DataSource:
         root = self._given_root() or (None if self._lost_files() else self._ready())
         return (root, False) if root else (self._obtain(), True)
 
+    def at_hand(self) -> str | None:
+        """Like `locate`, but None where the files would have to be fetched or are only on Kaggle."""
+        try:
+            return self._given_root() or self._ready()
+        except InputError:
+            return None
+
     def locate_sample(self) -> str:
         """A root with at least the sample submission, for someone who trains on Kaggle."""
         if root := self._given_root() or self._ready():
@@ -70,7 +79,7 @@ class DataSource:
         name = self._task.sample_submission or "sample_submission.csv"
         with locked(folder := self._paths.raw(f"{self._slug}.sample")):
             if not (folder / name).is_file():
-                fetch_file(Kaggle(self._timeout), self._slug, name, folder / name)
+                fetch_file(Kaggle(self._timeout), self._slug, name, folder)
         return str(folder)
 
     @property
@@ -131,9 +140,7 @@ class DataSource:
         if not self._zip.is_file():
             self._require_key(f"The data of {self._slug} is not in {self._folder}")
         with locked(self._folder.parent):
-            if not self._zip_is_sound():
-                self._fetch()
-            return self._unpack()
+            return self._unpack() if self._zip_is_sound() else self._fetch()
 
     def _zip_is_sound(self) -> bool:
         if not self._zip.is_file():
@@ -146,16 +153,28 @@ class DataSource:
             return False
         return True
 
-    def _fetch(self) -> None:
+    def _fetch(self) -> str:
         from foldwise.kaggle.client import Kaggle
-        from foldwise.kaggle.competitions import fetch_archive
+        from foldwise.kaggle.competitions import fetch_archive, fetch_each
 
-        console.say(f"Downloading {self._slug} to {self._zip}.")
-        fetch_archive(Kaggle(self._timeout), self._slug, self._zip)
+        console.say(f"Downloading {self._slug} to {self._zip.parent}.")
+        if fetch_archive(kaggle := Kaggle(self._timeout), self._slug, self._zip):
+            return self._unpack()
+        with self._filling():
+            fetch_each(kaggle, self._slug, self._wanted, self._folder)
+        return str(self._folder)
 
-    def _unpack(self) -> str:
+    @contextmanager
+    def _filling(self) -> Iterator[None]:
+        """The record says that the wanted paths are whole only once the block has ended."""
         known = DownloadRecord.find(self._record)
         kept = known.unpacked if known and self._folder.is_dir() and not self._lost_files() else ()
+        DownloadRecord(unpacked=kept).save(self._record)
+        yield
+        whole = tuple(sorted({*kept, *self._wanted}))
+        DownloadRecord(unpacked=whole, files=self._count_files()).save(self._record)
+
+    def _unpack(self) -> str:
         members = archive.missing_members(self._zip, self._folder, self._wanted)
         needed = sum(member.file_size for member in members)
         # Shards and checkpoints come next, so a disk that unpacking would fill has no room either.
@@ -165,11 +184,8 @@ class DataSource:
                 f"There is no room to unpack {console.size(needed)}, so {self._zip} is read in place."
             )
             return str(self._zip)
-        DownloadRecord(unpacked=kept).save(self._record)
-        archive.unpack(self._zip, members, self._folder)
-        DownloadRecord(unpacked=tuple(sorted({*kept, *self._wanted})), files=self._count_files()).save(
-            self._record
-        )
+        with self._filling():
+            archive.unpack(self._zip, members, self._folder)
         console.say(
             f"Unpacked {len(members):,} files ({console.size(needed)}) into {self._folder}. "
             f"{self._zip.name} is kept for configs that need its other files; you may delete it."

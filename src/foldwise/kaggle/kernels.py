@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -24,6 +24,7 @@ from foldwise.kaggle.transfer import fetch, open_url
 _MACHINES = {"tpu": "TpuV5E8", "gpu": "NvidiaTeslaT4", "cpu": None}
 _ENDED = ("COMPLETE", "ERROR", "CANCEL_ACKNOWLEDGED")
 _GONE, _GONE_POLLS = "NOT_FOUND", 6
+_UNTOLD, _UNTOLD_POLLS = "NO_ANSWER", 40
 _A_DAY = 24 * 60
 _LOG_LINES = 15
 
@@ -53,11 +54,6 @@ class Pushed(Record):
         return f"https://www.kaggle.com/code/{self.owner}/{self.slug}"
 
 
-class _Published(Record):
-    dataset: str
-    package: str
-
-
 def notebook_slug(name: str, competition: str | None, purpose: str) -> str:
     """Short enough to leave room for its dataset's ending, and different for every run and competition."""
     short = re.sub(r"[^a-z0-9]+", "-", name.lower())[:20]
@@ -66,15 +62,10 @@ def notebook_slug(name: str, competition: str | None, purpose: str) -> str:
 
 def push(kaggle: Kaggle, notebook: Notebook, key: str, state: Path) -> Pushed:
     """Upload the package, unless Kaggle has it, and start the notebook. `state` remembers the upload."""
-    slug, record = f"{notebook.slug}-files", state / "dataset.json"
-    published = _Published(dataset=f"{kaggle.username}/{slug}", package=notebook.package.key)
-    if _Published.find(record) != published:
-        record.unlink(missing_ok=True)
-        datasets.publish(kaggle, slug, notebook.package)
-        datasets.await_ready(kaggle, slug)
-        published.save(record)
-    answer = _save(kaggle, notebook, published.dataset)
-    if published.dataset in (answer.invalid_dataset_sources or ()):
+    record = state / "dataset.json"
+    dataset = datasets.provide(kaggle, f"{notebook.slug}-files", notebook.package, record)
+    answer = _save(kaggle, notebook, dataset)
+    if dataset in (answer.invalid_dataset_sources or ()):
         record.unlink()
     _refuse_returned_errors(answer)
     pushed = Pushed(key=key, owner=kaggle.username, slug=notebook.slug, version=answer.version_number)
@@ -82,30 +73,51 @@ def push(kaggle: Kaggle, notebook: Notebook, key: str, state: Path) -> Pushed:
     return pushed
 
 
-def has_ended(kaggle: Kaggle, pushed: Pushed) -> bool:
-    return _status(kaggle, pushed)[0] in (*_ENDED, _GONE)
+def has_ended(kaggle: Kaggle, pushed: Pushed, record: Path) -> bool:
+    return next(_statuses(kaggle, pushed, _A_DAY, record))[0] in (*_ENDED, _GONE)
 
 
-def follow(kaggle: Kaggle, pushed: Pushed, minutes: float | None) -> str | None:
+def follow(kaggle: Kaggle, pushed: Pushed, minutes: float | None, record: Path) -> str | None:
     """Wait for the notebook to end. Return why it failed, with the end of its log, or None if it did not."""
-    seen: list[str] = []
-    for _ in polls(_A_DAY if minutes is None else minutes):
-        status, cause = _status(kaggle, pushed)
-        if [status] != seen[-1:]:
+    last = None
+    for status, cause in _statuses(kaggle, pushed, _A_DAY if minutes is None else minutes, record):
+        if status != last:
             console.say(f"{pushed.slug}: {status.lower().replace('_', ' ')}")
-        seen.append(status)
+        last = status
         if status == "COMPLETE":
             return None
-        # A version that has only just been pushed may be unknown for a moment.
-        if status in _ENDED or seen[-_GONE_POLLS:] == [_GONE] * _GONE_POLLS:
+        if status == _GONE:
+            return f"{pushed.url} failed: Kaggle no longer has it ({cause})"
+        if status in _ENDED:
             ended = (
                 "was cancelled" if status.startswith("CANCEL") else f"failed: {cause or 'no reason given'}"
             )
             return redact(f"{pushed.url} {ended}\n{_log_tail(kaggle, pushed)}".strip())
     raise FoldwiseError(
-        f"{pushed.url} is still {status.lower()} (kaggle.wait_minutes has passed).",
+        f"{pushed.url} is still {str(last).lower()} (kaggle.wait_minutes has passed).",
         "It goes on without this machine. Run the same command again to follow it.",
     )
+
+
+def _statuses(kaggle: Kaggle, pushed: Pushed, minutes: float, record: Path) -> Iterator[tuple[str, str]]:
+    """What Kaggle tells, poll by poll. A refusal tells nothing: a running notebook can get one too."""
+    untold = 0
+    for _ in polls(minutes):
+        status, cause = _status(kaggle, pushed)
+        # A version that has only just been pushed may be unknown for a moment.
+        is_gone = status == _GONE and untold + 1 >= _GONE_POLLS and _has_no_output(kaggle, pushed)
+        untold = untold + 1 if status in (_GONE, _UNTOLD) and not is_gone else 0
+        if not untold:
+            yield status, cause
+        elif untold == 1:
+            console.say(f"Kaggle does not say how {pushed.slug} is doing ({cause}). Asking again.")
+        elif untold == _UNTOLD_POLLS:
+            break
+    if untold:
+        raise FoldwiseError(
+            f"Kaggle does not say how {pushed.url} is doing ({cause}). It may well be running.",
+            f"Run the same command later to follow it. If you deleted the notebook, delete {record} too.",
+        )
 
 
 def pull(kaggle: Kaggle, pushed: Pushed, folder: Path, wanted: Callable[[str], bool]) -> None:
@@ -184,8 +196,19 @@ def _status(kaggle: Kaggle, pushed: Pushed) -> tuple[str, str]:
     try:
         answer = kaggle.ask(kaggle.kernels.get_kernel_session_status, request)
     except Refused as refusal:
-        return _GONE, f"Kaggle no longer has it ({refusal.reason})"
+        return _GONE if refusal.status == 404 else _UNTOLD, refusal.reason
+    except TransientError as failure:
+        return _UNTOLD, failure.problem.rstrip(".")
     return answer.status.name, answer.failure_message
+
+
+def _has_no_output(kaggle: Kaggle, pushed: Pushed) -> bool:
+    request = _about(api.ApiListKernelSessionOutputRequest, pushed)
+    try:
+        kaggle.ask(kaggle.kernels.list_kernel_session_output, request)
+    except Refused as refusal:
+        return refusal.status == 404
+    return False
 
 
 def _log_tail(kaggle: Kaggle, pushed: Pushed) -> str:

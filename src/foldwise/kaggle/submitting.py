@@ -68,7 +68,7 @@ class Submitter:
                 competitions=(entry.competition,),
             )
             (pushed := kernels.push(self.kaggle, notebook, package.key, state)).save(record)
-        if failure := kernels.follow(self.kaggle, pushed, self.wait_minutes):
+        if failure := kernels.follow(self.kaggle, pushed, self.wait_minutes, record):
             record.unlink()
             raise FoldwiseError(failure, "Nothing was submitted. `make rehearse` runs the same bundle here.")
         entry = entry.model_copy(update={"notebook": f"{pushed.owner}/{pushed.slug}/{pushed.version}"})

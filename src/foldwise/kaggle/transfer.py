@@ -1,9 +1,12 @@
 """Moving large files to and from Kaggle's storage."""
 
 import io
+import re
 import zipfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 import requests
 from urllib3.exceptions import HTTPError as Urllib3Error
@@ -12,9 +15,10 @@ from foldwise.core import console
 from foldwise.core.errors import Damaged, FoldwiseError, TransientError
 from foldwise.core.files import explained_disk_errors, require_space
 from foldwise.core.records import key_of
-from foldwise.kaggle.client import Kaggle, retry, translated_errors
+from foldwise.kaggle.client import Kaggle, Refused, retry, translated_errors
 
 _CHUNK = 1 << 16
+_INCOMPLETE, _EXPIRED = 308, (404, 410)
 
 
 def fetch(
@@ -28,18 +32,29 @@ def fetch(
 
     `estimate` gives the size to find room for, if the server does not.
     """
-    bad_copies = 0
+    bad_copies, link = 0, None
+
+    def reopen() -> requests.Response:
+        """Kaggle rations new links, so the one in hand serves until it expires."""
+        nonlocal link
+        with suppress(Refused):
+            if link:
+                return open_url(kaggle, link)
+        response = start()
+        link = response.url if response.request.method == "GET" else None
+        return response
 
     def attempt() -> None:
-        nonlocal bad_copies
+        nonlocal bad_copies, link
         try:
-            with start() as response:
+            with reopen() as response:
                 partial = _partial_file(path, response)
                 length, have = int(response.headers.get("Content-Length", 0)), _size(partial)
                 if not have or have != length:
                     _receive(kaggle, response, partial, length or estimate(), path)
             _verify_or_discard(partial, bool(length), verify)
         except Damaged as damage:
+            link = None  # It may lead to a proxy's page.
             # A second copy is worth a try. A third one of a large archive is not.
             if (bad_copies := bad_copies + 1) > 1:
                 raise FoldwiseError(f"{damage.problem} It was not kept.", damage.remedy) from None
@@ -59,18 +74,70 @@ def open_url(kaggle: Kaggle, url: str) -> requests.Response:
 
 
 def upload_fields(path: Path) -> dict[str, int]:
-    """What Kaggle must be told of a file before it hands out a URL to `put` it at."""
+    """What Kaggle must be told of a file before it hands out a URL to `upload` it to."""
     return {"content_length": _size(path), "last_modified_epoch_seconds": int(path.stat().st_mtime)}
 
 
-def put(kaggle: Kaggle, url: str, path: Path) -> None:
-    """Upload a file, once."""
-    progress = console.progress(f"Uploading {path.name}", _size(path), unit="bytes")
+class Place(Protocol):
+    """Where one file may be uploaded, and the token that then names it."""
+
+    @property
+    def create_url(self) -> str: ...
+
+    @property
+    def token(self) -> str: ...
+
+
+def upload(kaggle: Kaggle, start: Callable[[], Place], path: Path) -> str:
+    """Put a file where `start` says, going on after each cut, and return its token."""
+    place, size, best = None, _size(path), 0
+
+    def attempt() -> str:
+        nonlocal place, best
+        kept = _kept(kaggle, place.create_url, size) if place else None
+        if place is None or kept is None:
+            place, kept = start(), 0
+        elif kept == size:
+            return place.token
+        progressed, best = kept > best, max(kept, best)
+        try:
+            _put(kaggle, place.create_url, path, kept)
+        except TransientError as failure:
+            failure.progressed = progressed
+            raise
+        except Refused as refusal:  # By the storage, so it says nothing about the account or the rules.
+            raise FoldwiseError(
+                f"The upload of {path} failed. {refusal.problem}", "Run the same command again."
+            ) from None
+        return place.token
+
+    return retry(attempt)
+
+
+def _put(kaggle: Kaggle, url: str, path: Path, start: int) -> None:
+    size = _size(path)
+    headers = {"Content-Range": f"bytes {start}-{size - 1}/{size}"} if start else {}
+    progress = console.progress(f"Uploading {path.name}", size, unit="bytes")
     with progress as advance, _CountedFile(path, advance) as file, translated_errors():
-        response = kaggle.storage.put(url, data=file)
-        response.raise_for_status()
+        advance(file.seek(start))
+        response = kaggle.storage.put(url, data=file, headers=headers)
+        if response.status_code not in _EXPIRED:
+            response.raise_for_status()
     if response.status_code not in (200, 201):
-        raise TransientError(f"Kaggle's storage kept only part of {path.name} ({response.status_code}).")
+        raise TransientError(f"Kaggle's storage did not keep all of {path.name} ({response.status_code}).")
+
+
+def _kept(kaggle: Kaggle, url: str, size: int) -> int | None:
+    """How much of a cut upload the storage holds, or None if it must begin again at a new place."""
+    with suppress(Refused), translated_errors():
+        response = kaggle.storage.put(url, headers={"Content-Range": f"bytes */{size}"})
+        response.raise_for_status()
+        if response.status_code == _INCOMPLETE:
+            last = re.fullmatch(r"bytes=0-(\d+)", response.headers.get("Range", ""))
+            return int(last[1]) + 1 if last else 0
+        with suppress(ValueError, KeyError, TypeError):  # A finished upload answers with what it stored.
+            return size if int(response.json()["size"]) == size else None
+    return None
 
 
 def _verify_or_discard(partial: Path, is_counted: bool, verify: Callable[[Path], None]) -> None:
