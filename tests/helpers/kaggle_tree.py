@@ -14,7 +14,7 @@ from foldwise.kaggle.notebooks import as_script
 from foldwise.kaggle.offline.rehearsal import run_offline
 
 GPU_PYTHON = Path(__file__).parents[2] / ".venv-kaggle-gpu" / "bin" / "python"
-needs_gpu_image = pytest.mark.skipif(not GPU_PYTHON.exists(), reason="run .ci/kaggle-gpu-env first")
+needs_gpu_image = pytest.mark.skipif(not GPU_PYTHON.exists(), reason="run .ci/env kaggle-gpu first")
 
 PLUGIN = """
 from torch import nn

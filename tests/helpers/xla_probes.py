@@ -1,14 +1,18 @@
-"""What the XLA tests run inside their child process."""
+"""What the tests of torch_xla and TorchTPU run inside their child process."""
 
+import gc
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
+import torch
 from timm.models import register_model
 from tiny import Tiny
 
+from foldwise.core.errors import OutOfTime
+from foldwise.inference.predict import EvalStep
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Heartbeat
-from foldwise.training.preflight import preflight
 from foldwise.training.trainer import train_fit
 
 
@@ -30,7 +34,7 @@ def phases_of_a_compile(context):
     beats = []
     with WorkerContext(context.plan, Heartbeat(beats.append)) as watched:
         watched.report_compiles(context.device, every=0.001)
-        step = context.device.compile(lambda inputs: inputs["x"].sort().values.cumsum(0), list, pure=False)
+        step = context.device.compile(lambda inputs: inputs["x"].sort().values.exp(), list, pure=False)
         step({"x": context.device.put(np.ones(977, np.float32))})
     return {beat.phase for beat in beats if beat.timeout == "compile"}
 
@@ -51,7 +55,50 @@ def after_overwriting(context, shape):
 
 
 def train_as_a_tpu(context, job, fit):
-    """With the choices that are made for a TPU: XLA's own BatchNorm, and a compile cache on disk."""
-    context.device.plan = replace(context.device.plan, kind="tpu")
-    preflight(context, job.recipe, job.competition, 1, job.cache)
-    return train_fit(context, job, fit)
+    """With the choices that are made for a TPU: XLA's own BatchNorm."""
+    plan = context.device.plan
+    context.device.plan = replace(plan, kind="tpu")
+    try:
+        return train_fit(context, job, fit)
+    finally:
+        context.device.plan = plan
+
+
+def products(context):
+    """The lines of a graph that convolve or multiply matrices."""
+    import torch_xla
+
+    x = context.device.put(np.ones((1, 1, 4, 4), np.float32))
+    graph = torch_xla._XLAC._get_xla_tensors_hlo([torch.conv2d(x @ x, x)])
+    return [line for line in graph.splitlines() if " dot(" in line or " convolution(" in line]
+
+
+def bytes_held(context):
+    """Of every tensor on the device that Python still knows."""
+    found = (thing for thing in gc.get_objects() if issubclass(type(thing), torch.Tensor))
+    return sum(tensor.nbytes for tensor in found if tensor.device.type == context.device.target.type)
+
+
+def train_until(context, job, fit, title):
+    """Stop, with everything saved, after the first step under this title."""
+    heartbeat = Heartbeat(lambda beat: setattr(heartbeat, "asked_to_stop", title in beat.title))
+    with WorkerContext(context.plan, heartbeat) as fresh, suppress(OutOfTime):
+        fresh.device = context.device
+        train_fit(fresh, job, fit)
+
+
+def predict_flips(context, checkpoint, images):
+    context.device.reset_counters()
+    model = EvalStep.load(checkpoint, context.device)
+    return model.finish(model.start(images, range(8), None)), context.device.counters().compiles
+
+
+def dropout_on_torch_tpu(context):
+    """The programs that a replayed step asks the cache for, and its draws under seeds 1, 1 and 2."""
+    device, draws = context.device, []
+    step = device.compile(lambda inputs: torch.dropout(inputs["x"], 0.5, True).exp(), list, pure=True)
+    for seed in (1, 1, 2):
+        device.seed(seed)
+        inputs, before = {"x": device.put(np.ones(64, np.float32))}, torch.tpu._get_cache_requests()
+        draws.append(device.get_rows(step(inputs)).tolist())
+    return torch.tpu._get_cache_requests() - before, *draws

@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -116,9 +115,6 @@ class Device(ABC):
 
     def reset_counters(self) -> None:  # noqa: B027
         """Start counting from zero."""
-
-    def cache_compiles(self, folder: Path) -> None:  # noqa: B027
-        """Keep compiled steps in `folder` for later processes. Call this before the first step."""
 
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:

@@ -1,7 +1,7 @@
-"""BatchNorm as plain arithmetic, for a batch that is spread over CPUs.
+"""BatchNorm as plain arithmetic, for a batch that is spread over CPUs or over TorchTPU's chips.
 
-torch's SyncBatchNorm refuses CPU ranks. XLA's CPU compiler cannot partition its own BatchNorm: it would
-gather the whole batch onto every core, and do all of the work on each.
+torch's SyncBatchNorm refuses both. XLA's CPU compiler cannot partition its own BatchNorm: it would gather
+the whole batch onto every core, and do all of the work on each.
 """
 
 from collections.abc import Callable

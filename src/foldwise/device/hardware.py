@@ -1,11 +1,17 @@
 """What is plugged in and installed, found without starting any runtime in this process."""
 
 import functools
+import json
 import os
 import subprocess
 import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
+
+from foldwise.core.errors import InputError
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _GOOGLE = "0x1ae0"
@@ -41,6 +47,11 @@ def gpus() -> int:
     return int(answer.stdout.split()[-1]) if answer.returncode == 0 else 0
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    signs = ("out of memory", "RESOURCE_EXHAUSTED", "can't allocate memory")
+    return isinstance(error, MemoryError) or any(sign.lower() in str(error).lower() for sign in signs)
+
+
 def version(package: str) -> str | None:
     try:
         return metadata.version(package)
@@ -54,6 +65,51 @@ def xla_mismatch() -> str | None:
     if torch and xla and torch.split(".")[:2] != xla.split(".")[:2]:
         return f"torch_xla {xla} was built for another torch than {torch}"
     return None
+
+
+def has_torch_xla() -> bool:
+    return bool(version("torch_xla")) and not xla_mismatch()
+
+
+def uses_torch_tpu() -> bool:
+    """Whether a TPU would be driven by TorchTPU. No torch fits both it and torch_xla."""
+    return bool(version("torch_tpu")) and not has_torch_xla()
+
+
+def torch_tpu_launch_variables(ranks: int, environment: dict[str, str]) -> dict[str, str]:
+    """What TorchTPU's ranks must agree on. Another interpreter asks, since that takes importing torch."""
+    script = (
+        f"import json, os, torch; torch.tpu.distributed.set_tpu_launch_env(nproc_per_node={ranks}); "
+        "print(json.dumps({k: v for k, v in os.environ.items() if k.startswith('TORCH_TPU_')}))"
+    )
+    answer = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=False
+    )
+    if answer.returncode:
+        cause = answer.stderr.strip().rpartition("\n")[2]
+        raise InputError(
+            f"TorchTPU cannot start {ranks} chips together ({cause}).",
+            "A v5e or a v6e runs on 1, 4 or 8: set device.cores to one of those, or use device.mode=folds.",
+        )
+    return json.loads(answer.stdout.splitlines()[-1])
+
+
+@contextmanager
+def explained_libpython() -> Iterator[None]:
+    """torch_xla links to Python's shared library, which some Pythons lack and others keep out of sight."""
+    try:
+        yield
+    except ImportError as error:
+        if "libpython" not in str(error):
+            raise
+        series = sysconfig.get_python_version()
+        remedy = (
+            f"Install it (on Debian or Ubuntu, `apt install libpython{series}`), "
+            "or use a Python that was built with --enable-shared."
+        )
+        if library := next(Path(sys.base_prefix, "lib").glob(f"libpython{series}.so.*"), None):
+            remedy = f"Run `export LD_LIBRARY_PATH={library.parent}:$LD_LIBRARY_PATH`, and try again."
+        raise InputError(f"torch_xla cannot load Python's shared library ({error}).", remedy) from error
 
 
 def stale_variables() -> dict[str, str]:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 
+from foldwise.core.errors import InputError
 from foldwise.device.base import Device, parameters_of
 from foldwise.device.batch_norm import SpreadBatchNorm
-from foldwise.device.peers import Peers
+from foldwise.device.peers import Peers, join_ranks, sum_gradients
 from foldwise.device.plan import DevicePlan
 
 
@@ -24,10 +24,12 @@ class NativeDevice(Device):
         if self._cuda:
             self.target = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
             torch.cuda.set_device(self.target)
+            require_kernels(self.target)
             torch.backends.cudnn.benchmark = True  # Every batch has the same shape.
+            torch.backends.cudnn.allow_tf32 = plan.precision != "fp32"
         if plan.precision == "auto":
             self.precision = self._best_precision()
-        self.peers = _join("nccl" if self._cuda else "gloo") if plan.cores > 1 else Peers()
+        self.peers = join_ranks("nccl" if self._cuda else "gloo") if plan.cores > 1 else Peers()
         self._scaler = torch.GradScaler(self.target.type, enabled=self.precision == "fp16")
 
     def _best_precision(self) -> str:
@@ -74,7 +76,7 @@ class NativeDevice(Device):
     def update(self, optimizer: torch.optim.Optimizer, clip_norm: float | None) -> None:
         parameters = parameters_of(optimizer)
         if self.cores > 1:
-            _sum_over_ranks([parameter.grad for parameter in parameters if parameter.grad is not None])
+            sum_gradients(parameters)
         if clip_norm:
             self._scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(parameters, clip_norm)
@@ -93,15 +95,17 @@ class NativeDevice(Device):
             torch.cuda.synchronize()
 
 
-def _join(backend: str) -> Peers:
-    """Meet the other ranks: through a file if foldwise started them, else as torchrun arranged."""
-    rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group(backend, os.environ.get("FOLDWISE_RENDEZVOUS"), rank=rank, world_size=count)
-    return Peers.joined()
-
-
-def _sum_over_ranks(tensors: list[Tensor]) -> None:
-    flat = torch.cat([tensor.flatten() for tensor in tensors])
-    dist.all_reduce(flat)
-    for tensor, total in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
-        tensor.copy_(total.view(tensor.shape))
+def require_kernels(target: torch.device) -> None:
+    """torch counts a GPU that it has no code for, such as a P100, and fails only at the first operation."""
+    try:
+        torch.ones(1, device=target).item()
+    except RuntimeError as error:
+        if "no kernel image" not in str(error):
+            raise
+        major, minor = torch.cuda.get_device_capability(target)
+        raise InputError(
+            f"torch {torch.__version__} has no kernels for this GPU, a {torch.cuda.get_device_name(target)} "
+            f"(sm_{major}{minor}). It was built for {', '.join(torch.cuda.get_arch_list())}.",
+            "On Kaggle, pick the T4 GPUs in the notebook's settings. "
+            "Elsewhere, install a build of torch for this GPU, or use device.kind=cpu.",
+        ) from error

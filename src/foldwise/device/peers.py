@@ -1,5 +1,6 @@
 """The other processes that train the same model, if there are any."""
 
+import os
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -52,3 +53,19 @@ class Peers:
         box = torch.tensor(value)
         dist.all_reduce(box, dist.ReduceOp.MAX, group=self.group)
         return int(box)
+
+
+def join_ranks(backend: str) -> Peers:
+    """Meet the other ranks: through a file if foldwise started them, else as torchrun arranged."""
+    rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group(backend, os.environ.get("FOLDWISE_RENDEZVOUS"), rank=rank, world_size=count)
+    return Peers.joined()
+
+
+def sum_gradients(parameters: list[torch.Tensor]) -> None:
+    """Over all ranks, in one collective on the device."""
+    gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+    flat = torch.cat([gradient.flatten() for gradient in gradients])
+    dist.all_reduce(flat)
+    for gradient, total in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
+        gradient.copy_(total.view(gradient.shape))

@@ -21,14 +21,17 @@ class DevicePlan:
     replay: bool = True
     exact: bool = True
     """False where the runtime may find more cores than this machine shows, as on a TPU pod."""
+    torch_tpu: bool = False
+    """Whether TorchTPU drives the TPU, with a process a chip, in place of torch_xla."""
 
     @property
     def is_xla(self) -> bool:
-        return self.kind in ("tpu", "xla-cpu")
+        return self.kind in ("tpu", "xla-cpu") and not self.torch_tpu
 
     @property
     def label(self) -> str:
-        return f"{_NAMES[self.kind]}, {self.cores} core{'s' * (self.cores > 1)}"
+        name = "TPU through TorchTPU" if self.torch_tpu else _NAMES[self.kind]
+        return f"{name}, {self.cores} core{'s' * (self.cores > 1)}"
 
     def one_core(self) -> "DevicePlan":
         # A chip of a TPU v2 or v3 holds two cores.
@@ -51,14 +54,16 @@ def is_follower() -> bool:
 
 def choose(config: DeviceConfig) -> DevicePlan:
     kind, reason = _detect() if config.kind == "auto" else (config.kind, f"device.kind is {config.kind}")
-    plan = DevicePlan(kind, _cores(config, kind), config.precision, reason, config.mode, config.replay)
+    torch_tpu = kind == "tpu" and hardware.uses_torch_tpu()
+    cores = _cores(config, kind, spmd=kind == "tpu" and not torch_tpu and config.mode == "data")
+    plan = DevicePlan(kind, cores, config.precision, reason, config.mode, config.replay, torch_tpu=torch_tpu)
     if plan.is_xla:
         _require_xla(kind)
     if config.precision == "fp16" and kind != "cuda":
         raise InputError(
             f"device.precision: fp16 needs CUDA, and the device is {kind}.", "Use bf16, fp32 or auto."
         )
-    if launched_ranks() > 1 and (plan.is_xla or config.mode == "folds"):
+    if launched_ranks() > 1 and (kind not in ("cuda", "cpu") or config.mode == "folds"):
         raise InputError(
             "torchrun drives only GPUs and CPUs, with device.mode=data.",
             "Run the command without torchrun: it uses every core by itself.",
@@ -101,6 +106,8 @@ def environment(plan: DevicePlan, *, core: int | None = None, sharing: int = 1) 
         variables["PJRT_DEVICE"] = "TPU"
         if core is not None or plan.cores == 1:
             variables |= _one_chip(core or 0)
+        elif plan.torch_tpu:
+            variables |= hardware.torch_tpu_launch_variables(plan.cores, variables)
     elif plan.kind == "cuda" and core is not None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[core] if visible else str(core)
@@ -128,7 +135,8 @@ def _detect() -> tuple[str, str]:
     return "cpu", "found no TPU and no GPU"
 
 
-def _cores(config: DeviceConfig, kind: str) -> int:
+def _cores(config: DeviceConfig, kind: str, *, spmd: bool) -> int:
+    """With `spmd`, one process takes either one chip or all of them."""
     if kind == "xla-cpu":
         return 8 if config.cores == "auto" else config.cores
     present = (
@@ -146,9 +154,9 @@ def _cores(config: DeviceConfig, kind: str) -> int:
         present = 1  # Several CPU processes are a choice, not what someone who asks for cores hopes for.
     if config.cores == "auto":
         return present
-    if kind == "tpu" and config.mode == "data" and config.cores > present:
+    if spmd and config.cores > present:
         return config.cores  # A pod, or two cores a chip: the runtime will tell.
-    whole_only = launched_ranks() > 1 or (kind == "tpu" and config.mode == "data" and config.cores > 1)
+    whole_only = launched_ranks() > 1 or (spmd and config.cores > 1)
     if config.cores > present or (whole_only and config.cores != present):
         raise InputError(
             f"device.cores is {config.cores}, but the device ({_NAMES[kind]}) has {present}.",
@@ -162,6 +170,8 @@ def _require_xla(kind: str) -> None:
     extra = "tpu" if kind == "tpu" else "xla"
     install = f"On Linux x86-64, run `make setup` or `pip install '.[{extra}]'` in the checkout."
     if not hardware.version("torch_xla"):
+        if kind == "tpu":
+            install += " For TorchTPU in its place, on Python 3.12 or later: `pip install '.[torch-tpu]'`."
         raise InputError(f"The device is {kind}, but torch_xla is not installed.", install)
     if mismatch := hardware.xla_mismatch():
         raise InputError(f"{mismatch}.", f"In a notebook, restart and do not reinstall torch. {install}")

@@ -1,16 +1,15 @@
 """Every XLA core from one process, through SPMD: the batch is sharded and the weights are replicated."""
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from pathlib import Path
 from typing import cast
 
 import numpy as np
 import torch
 import torch.distributed as dist
 import torch_xla
+import torch_xla.backends
 import torch_xla.core.xla_model as xm
 import torch_xla.debug.metrics as metrics
 import torch_xla.distributed.spmd as spmd
@@ -36,6 +35,8 @@ class XlaDevice(Device):
             )
         self.plan = replace(plan, cores=self.cores)
         self.precision = "bf16" if plan.precision == "auto" else plan.precision
+        if self.precision == "fp32":  # Or a TPU rounds the factors of every product to bf16.
+            torch_xla.backends.set_mat_mul_precision("highest")
         self.target = torch_xla.device()
         self.peers = _join_pod() if runtime.process_count() > 1 else Peers()
         self._mesh = spmd.Mesh(np.arange(self.cores), (self.cores,), ("batch",))
@@ -100,12 +101,6 @@ class XlaDevice(Device):
 
     def reset_counters(self) -> None:
         metrics.clear_all()
-
-    def cache_compiles(self, folder: Path) -> None:
-        # The CPU backend writes a cache that it cannot read back.
-        if self.plan.kind == "tpu" and not torch_xla._XLAC._xla_computation_cache_is_initialized():
-            # Processes that each have a chip would otherwise write one file at the same time.
-            runtime.initialize_cache(str(folder / os.environ.get("TPU_VISIBLE_CHIPS", "all")))
 
 
 def _join_pod() -> Peers:

@@ -16,6 +16,10 @@ _DEBUGGING = (
 
 def check_versions(device: DeviceConfig) -> Finding:
     torch, xla = hardware.version("torch"), hardware.version("torch_xla")
+    if hardware.uses_torch_tpu() and device.kind != "xla-cpu":
+        return Finding(
+            "versions", "ok", f"torch {torch} is installed, with TorchTPU {hardware.version('torch_tpu')}."
+        )
     if mismatch := hardware.xla_mismatch():
         needed = device.kind in ("tpu", "xla-cpu") or (device.kind == "auto" and hardware.tpu_chips())
         series = ".".join(str(xla).split(".")[:2])

@@ -27,7 +27,7 @@ class EvalStep:
         self.normalisation = device.put(torch.tensor(spec.mean)), device.put(torch.tensor(spec.std))
         self._step = device.compile(
             self._logits,
-            lambda: [*network.parameters(), *network.buffers()],
+            lambda: [*network.parameters(), *network.buffers(), *self.normalisation],
             pure=not plugins.is_plugin(spec.model.name),
         )
 

@@ -76,7 +76,7 @@ def build_optimizer(groups: Groups, train: TrainConfig) -> Optimizer:
         ) from error
     if kind in _TORCH_ADAMS:
         # Capturable keeps the rate and the step count in tensors, so that the step can be replayed.
-        if groups[0]["params"][0].device.type == "xla":
+        if groups[0]["params"][0].device.type in ("xla", "tpu"):
             arguments = {"capturable": True} | arguments
         elif not arguments.get("foreach"):
             arguments = {"fused": True} | arguments

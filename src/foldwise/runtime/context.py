@@ -31,7 +31,7 @@ class WorkerContext(ExitStack):
     def device(self) -> Device:
         self.heartbeat.beat("starting the device", slow=True)
         device = open_device(self.plan)
-        if self.plan.is_xla:
+        if device.counters():
             self.report_compiles(device)
         return device
 
@@ -54,7 +54,6 @@ class WorkerContext(ExitStack):
         settings = recipe.augment, repr(recipe.input), recipe.train.batch_size, job.loader, job.loaders
         key = key_of(shards.folder, shards.index, *settings)
         if not (loader := self._loaders.pop(key, None)):
-            self.device.cache_compiles(job.cache / "xla")
             if len(self._loaders) == _MOST_LOADERS:
                 self._loaders.pop(next(iter(self._loaders))).close()
             loader = Loader(

@@ -8,7 +8,7 @@ import pytest
 import xla_probes  # noqa: F401  It registers tiny_timm.
 from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here
 
-from foldwise.artifacts.runs import RunRecord
+from foldwise.artifacts.runs import Fit, RunRecord
 from foldwise.commands.predict import predict
 from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import OutOfTime
@@ -138,15 +138,25 @@ def test_a_batch_buffer_is_free_once_it_is_handed_over(pool):
     assert pool.call("xla_probes:after_overwriting", (64, 512, 512, 3)) == [1]
 
 
-def test_a_tpus_graph_learns_the_same_and_is_cached_on_disk(pool, configure, tmp_path):
-    job = job_for(config := configure("as a tpu", XLA))
-    cache = job.cache / "xla" / "all"
+def test_a_tpus_graph_learns_the_same(pool, configure):
+    job = job_for(configure("as a tpu", XLA))
     usual, *_ = train_on(pool, configure("as a cpu", XLA))
-    assert not cache.exists()
-    with WorkerPool(choose(config.device), config.device, tmp_path / "train.log") as fresh:
-        result = fresh.call("xla_probes:train_as_a_tpu", job, FOLD_0)
-    assert len(list(cache.iterdir())) == result.compiles == 2
+    assert pool.call("xla_probes:train_as_a_tpu", job, FOLD_0).compiles <= 2
     np.testing.assert_allclose(oof_of(job).values, oof_of(usual).values, atol=1e-4)
+
+
+def test_fp32_asks_for_products_in_full_precision(pool):
+    assert ["operand_precision={highest,highest}" in line for line in pool.call("xla_probes:products")] == [
+        True
+    ] * 2
+
+
+def test_the_fifth_fold_leaves_no_more_on_the_device_than_the_first(pool, configure):
+    config, held = configure("five", XLA, "folds.count=5", "train={epochs: 1, ema: 0.9}"), []
+    for fit in (Fit(fold=fold, seed=0) for fold in range(5)):
+        pool.call("xla_probes:train", job_for(config, fit), fit, True)
+        held.append(pool.call("xla_probes:bytes_held"))
+    assert held == [0] * 5
 
 
 @pytest.mark.parametrize(
