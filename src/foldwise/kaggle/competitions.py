@@ -128,9 +128,8 @@ def look_up(kaggle: Kaggle, entry: Entry) -> Entry | None:
         for found in page.submissions or ():
             if found.ref == entry.ref if entry.ref else entry.tag in (found.description or ""):
                 # A hidden rerun that crashed is listed as complete, with the reason and no score.
-                failed = (
-                    found.status.name == "COMPLETE" and found.error_description and not found.public_score
-                )
+                status = found.status.name.lower()
+                failed = status == "complete" and found.error_description and not found.public_score
                 news = {
                     "ref": found.ref,
                     "status": "error" if failed else status,
