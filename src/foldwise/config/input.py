@@ -67,8 +67,17 @@ class InputSpec:
 
     @property
     def size_text(self) -> str:
-        return f"{self.height} px" if self.height == self.width else f"{self.height} x {self.width} px"
+        return size_text(self.height, self.width)
 
     def blank(self, count: int) -> np.ndarray:
         """A batch of black images."""
         return np.zeros((count, *self.shape), self.dtype)
+
+
+def sides(size: int | tuple[int, int]) -> tuple[int, int]:
+    """The height and the width."""
+    return (size, size) if isinstance(size, int) else size
+
+
+def size_text(height: int, width: int) -> str:
+    return f"{height} px" if height == width else f"{height} x {width} px"

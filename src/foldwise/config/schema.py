@@ -2,22 +2,23 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from foldwise.config.ensemble import EnsembleConfig
-from foldwise.config.images import AugmentConfig, LoaderConfig, ShardsConfig
-from foldwise.config.input import InputSpec
+from foldwise.config.images import AugmentConfig, ImageOptions, LoaderConfig, ShardsConfig
+from foldwise.config.input import InputSpec, sides
 from foldwise.config.kaggle import KaggleConfig
 from foldwise.config.recipe import Recipe, dotted, portable
 from foldwise.config.section import Section
 from foldwise.config.task import FoldsConfig, TaskConfig
 from foldwise.config.training import DeviceConfig, ModelConfig, PredictConfig, TrainConfig
+from foldwise.core.errors import InputError
 
 _CROP_MARGIN = 1.25
 _SHAPES_WEIGHTS: dict[str, Any] = {
-    "task": {"images": {"windows"}},
+    "task": {"images": ImageOptions.model_fields.keys() - {"max_pixels"}},
     "shards": {"size"},
     "augment": True,
     "model": True,
@@ -50,10 +51,27 @@ class Config(Section):
     kaggle: KaggleConfig = KaggleConfig()
     paths: PathsConfig = PathsConfig()
 
+    @model_validator(mode="after")
+    def _suits_the_input(self) -> Self:
+        spec = self.recipe.input
+        if self.predict.tta == "dihedral" and spec.height != spec.width:
+            raise InputError(
+                f"predict.tta: dihedral swaps the height and the width, and the input is {spec.size_text}.",
+                "Set predict.tta=flips, or make train.image_size a square.",
+            )
+        if self.model.items != "mean" and spec.items == 1:
+            raise InputError(
+                f"model.items is {self.model.items}, and a row has only one image.",
+                "Say how many slices or tiles to take with task.images.items, or remove model.items.",
+            )
+        return self
+
     @property
     def recipe(self) -> Recipe:
-        side = self.train.image_size
-        spec = InputSpec(side, side, self.shards.size or math.ceil(side * _CROP_MARGIN), self.task.images)
+        height, width = sides(self.train.image_size)
+        stored_size = self.shards.size or math.ceil(max(height, width) * _CROP_MARGIN)
+        resize = self.train.resize or ("squash" if self.augment.has("Resize") else "crop")
+        spec = InputSpec(height, width, stored_size, self.task.images, resize)
         return Recipe(spec, self.augment, self.model, self.train)
 
     def recipe_keys(self) -> dict[str, Any]:

@@ -5,7 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from foldwise.config.input import Resize
 from foldwise.config.section import Many, Probability, Section, Spec
+
+Side = Annotated[int, Field(ge=8)]
 
 
 def _key(default: Any, description: str, **limits: Any) -> Any:
@@ -24,6 +27,9 @@ class ModelConfig(Spec):
     )
     pooling: Literal["mean", "max", "gem"] | None = _key(
         None, "How the last feature map is pooled. `gem` learns its power. By default the model's own way."
+    )
+    items: Literal["mean", "max", "attention", "lstm", "gru", "3d"] = _key(
+        "mean", "How a row's slices, tiles or images become one. `3d` makes the backbone itself 3D."
     )
     dropout: float = _key(0.0, "Dropout before the classifier.", ge=0, lt=1)
     dropout_samples: PositiveInt = _key(1, "Multi-sample dropout: how many masks are averaged.")
@@ -46,7 +52,12 @@ class PseudoLabelConfig(Section):
 class TrainConfig(Section):
     epochs: PositiveInt = _key(10, "Passes over the training rows.")
     batch_size: PositiveInt = _key(32, "Rows in a step, over all cores.")
-    image_size: int = _key(224, "The side of the square that the network sees.", ge=8)
+    image_size: Side | tuple[Side, Side] = _key(224, "What the network sees: a square's side, or `[H, W]`.")
+    resize: Resize | None = _key(
+        None,
+        "How an image of other proportions comes to fit: `crop` takes its middle, `squash` and `pad` keep "
+        "all of it. The default is `crop`, or `squash` where augment.transforms has a Resize.",
+    )
     lr: PositiveFloat = _key(1e-3, "The peak learning rate.")
     head_lr: PositiveFloat | None = _key(None, "A separate peak rate for the classifier.")
     optimizer: Spec = _key(

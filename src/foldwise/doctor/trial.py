@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import psutil
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from foldwise.config.images import LoaderConfig
 from foldwise.config.input import InputSpec
@@ -24,6 +24,7 @@ from foldwise.device.base import Device
 from foldwise.doctor.results import FeedSpeed, Steps, Survey, Trace
 from foldwise.doctor.sample import TrialImages
 from foldwise.doctor.watch import Watch
+from foldwise.modeling.network import Network
 from foldwise.runtime.context import WorkerContext
 from foldwise.training.fold_data import trial_data
 from foldwise.training.preflight import try_recipe
@@ -46,7 +47,7 @@ def survey(context: WorkerContext, recipe: Recipe, competition: Competition) -> 
     process = psutil.Process().memory_info().rss
     network = try_recipe(recipe.changed(model={"pretrained": False}), competition)
     weights = sum(tensor.nbytes for tensor in network.state_dict().values())
-    return Survey(weights, _activation_bytes(network.backbone, recipe.input), process)
+    return Survey(weights, _activation_bytes(network, recipe.input), process)
 
 
 def time_feed(
@@ -155,8 +156,8 @@ def _seconds_each(work: Callable[[], None], device: Device) -> float:
     return timed(count) if count else first
 
 
-def _activation_bytes(backbone: nn.Module, spec: InputSpec) -> int:
-    weights = {tensor.untyped_storage().data_ptr() for tensor in backbone.parameters()}
+def _activation_bytes(network: Network, spec: InputSpec) -> int:
+    weights = {tensor.untyped_storage().data_ptr() for tensor in network.parameters()}
     kept: dict[int, int] = {}
 
     def keep(tensor: Tensor) -> Tensor:
@@ -164,6 +165,7 @@ def _activation_bytes(backbone: nn.Module, spec: InputSpec) -> int:
             kept[storage.data_ptr()] = storage.nbytes()
         return tensor.detach()
 
+    network.train()
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        backbone.train()(torch.rand(2, spec.channels, spec.height, spec.width))
+        (network.features if network.classifier else network)(torch.rand(2, *spec.network_shape))
     return sum(kept.values()) // 2

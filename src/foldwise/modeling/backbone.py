@@ -9,6 +9,7 @@ from timm.models import load_model_config_from_hf, load_state_dict
 from timm.models._hub import load_model_config_from_path
 from torch import Tensor, nn
 
+from foldwise.config.input import InputSpec
 from foldwise.config.training import ModelConfig
 from foldwise.core import plugins
 from foldwise.core.errors import InputError, ModelError, brief, suggest
@@ -25,9 +26,12 @@ _CONFIG_READERS: dict[str, Callable[[str], tuple[Any, str, dict[str, Any]]]] = {
 }
 
 
-def timm_backbone(model: ModelConfig, image_size: int, weights: Weights | None = None) -> nn.Module:
+def timm_backbone(model: ModelConfig, spec: InputSpec, weights: Weights | None = None) -> nn.Module:
     """The model without its classifier. It starts from `weights`, or else as `model.pretrained` says."""
-    arguments: dict[str, Any] = {"img_size": image_size} if _has_fixed_size(model.name) else {}
+    size = spec.height if spec.height == spec.width else (spec.height, spec.width)
+    arguments: dict[str, Any] = {"img_size": size} if _has_fixed_size(model.name) else {}
+    if spec.channels != 3:
+        arguments["in_chans"] = spec.channels  # timm spreads a pretrained stem's three over them.
     if isinstance(model.pretrained, Path) and weights is None:
         weights = read_weights(model.pretrained)
     if weights is not None:
@@ -38,6 +42,9 @@ def timm_backbone(model: ModelConfig, image_size: int, weights: Weights | None =
         backbone = timm.create_model(model.name, **arguments | model.args)
         if weights is not None:
             _require_loaded(backbone, weights)
+            if spec.channels != 3:  # timm drops a stem that has these channels already.
+                stem = {key: value for key, value in weights.items() if value.shape[1:2] == (spec.channels,)}
+                load_matching(backbone, stem)
     except Exception as error:
         raise _explain(model, error, from_file=weights is not None) from error
     return backbone

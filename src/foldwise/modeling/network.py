@@ -20,6 +20,7 @@ from foldwise.modeling.backbone import (
     read_weights,
     timm_backbone,
 )
+from foldwise.modeling.items import ItemPooling, as_volume, inflate, is_inflated
 from foldwise.modeling.layers import freeze, layers_of
 from foldwise.modeling.pooling import Pooling, feature_places, outputs_of
 from foldwise.modeling.spec import ModelSpec
@@ -35,6 +36,8 @@ class Network(nn.Module):
         super().__init__()
         self.backbone, self.pooling, self.outputs = backbone, pooling, outputs
         self.classifier: Classifier | None = None
+        self.items: ItemPooling | None = None
+        self.is_inflated = False
 
     def forward(self, images: Tensor, metadata: Tensor | None = None) -> Tensor:
         return self.all_logits(images, metadata)[0]
@@ -42,14 +45,22 @@ class Network(nn.Module):
     def all_logits(self, images: Tensor, metadata: Tensor | None = None) -> list[Tensor]:
         """The network's logits, then those of a plug-in's auxiliary classifiers."""
         if self.classifier is None:
-            return outputs_of(self.backbone(images), len(images), self.outputs)
+            return outputs_of(self.backbone(self._for_backbone(images)), len(images), self.outputs)
         return [self.classifier(self.features(images), metadata)]
 
     def features(self, images: Tensor) -> Tensor:
         """(rows, features): what the classifier sees of the images."""
+        if self.items:
+            return self.items(self._pooled(images.flatten(0, 1)).unflatten(0, images.shape[:2]))
+        return self._pooled(self._for_backbone(images))
+
+    def _pooled(self, images: Tensor) -> Tensor:
         if self.pooling:
             return self.pooling(feature_places(self.backbone, images))
         return outputs_of(self.backbone(images), len(images))[0]
+
+    def _for_backbone(self, images: Tensor) -> Tensor:
+        return as_volume(images, tall=self.is_inflated) if images.ndim == 5 else images
 
     def head_parameters(self) -> list[nn.Parameter]:
         """The new layers. In a plug-in that brings its own, that is its last layer with weights."""
@@ -113,17 +124,20 @@ def build_network(
 ) -> Network:
     """`metadata` is the encoded columns' width. `start` holds an earlier Network's weights."""
     weights = None if start is None else backbone_part(start)
-    whole = plugins.is_plugin(model.name) and not (metadata or model.dropout or model.pooling)
-    if plugins.is_plugin(model.name):
+    is_plugin, pools_items = plugins.is_plugin(model.name), spec.items > 1 and model.items != "3d"
+    whole = is_plugin and not (metadata or model.dropout or model.pooling or pools_items)
+    inflates = spec.items > 1 and model.items == "3d" and not is_plugin
+    if is_plugin:
         backbone = plugin_backbone(model, outputs if whole else 0, weights)
-    elif is_transformers(model.name):
-        if isinstance(model.pretrained, Path) and weights is None:
-            weights = read_weights(model.pretrained)
-        backbone = transformers_backbone(model, spec, weights)
     else:
-        backbone = timm_backbone(model, spec.height, weights)
-    network = Network(backbone, Pooling(model.pooling) if model.pooling else None, outputs)
-    width = _output_width(network.eval() if whole else network.eval().features, model.name, spec)
+        backbone = (_inflated_backbone if inflates else _library_backbone)(model, spec, weights)
+    network = Network(backbone, Pooling(model.pooling) if model.pooling else None, outputs).eval()
+    network.is_inflated = inflates
+    shape = spec.network_shape[-3:] if pools_items else spec.network_shape
+    width = _output_width(network if whole else network.features, model.name, shape, spec)
+    if pools_items:
+        network.items = ItemPooling(model.items, width)
+        width = network.items.width
     if not whole:
         network.classifier = Classifier(width, metadata, outputs, model)
     if start is not None:
@@ -132,15 +146,40 @@ def build_network(
     return network
 
 
-def _output_width(part: Callable[[Tensor], Tensor], name: str, spec: InputSpec) -> int:
+def _library_backbone(model: ModelConfig, spec: InputSpec, weights: Weights | None) -> nn.Module:
+    if not is_transformers(model.name):
+        return timm_backbone(model, spec, weights)
+    if isinstance(model.pretrained, Path) and weights is None:
+        weights = read_weights(model.pretrained)
+    return transformers_backbone(model, spec, weights)
+
+
+def _inflated_backbone(model: ModelConfig, spec: InputSpec, weights: Weights | None) -> nn.Module:
+    """`weights` may be a 2D network's or an inflated one's."""
+    if isinstance(model.pretrained, Path) and weights is None:
+        weights = read_weights(model.pretrained)
+    later = weights if weights and is_inflated(weights) else None
+    if later:
+        model, weights = model.model_copy(update={"pretrained": False}), None
+    backbone = _library_backbone(model, spec, weights)
+    _output_width(Network(backbone, None, 0).eval().features, model.name, spec.network_shape[-3:], spec)
+    inflate(backbone, spec, model.name, pretrained=bool(weights or model.pretrained))
+    if later and load_matching(backbone, later) < len(backbone.state_dict()) - 1:  # The stem may differ.
+        raise InputError(f"The first weights do not fit {model.name}.", "Use weights of the same model.")
+    return backbone
+
+
+def _output_width(
+    part: Callable[[Tensor], Tensor], name: str, shape: tuple[int, ...], spec: InputSpec
+) -> int:
     try:
         with torch.no_grad():
-            if not (width := part(torch.zeros(2, spec.channels, spec.height, spec.width)).shape[1]):
+            if not (width := part(torch.zeros(2, *shape)).shape[1]):
                 raise ValueError("with num_classes=0 it returns no features")
     except Exception as error:
         raise ModelError(
-            f"model: {name} cannot turn images of {spec.height} px into one row of numbers each "
-            f"({brief(error)}).",
-            "Choose a train.image_size that the model accepts.",
+            f"model: {name} cannot turn {'volumes' if len(shape) > 3 else 'images'} of {spec.size_text} "
+            f"into one row of numbers each ({brief(error)}).",
+            "Choose a train.image_size that the model accepts." + " In 3D, take a CNN." * (len(shape) > 3),
         ) from error
     return width

@@ -1,6 +1,7 @@
 """What is needed to predict beside the weights, with how table columns are encoded. A checkpoint holds it."""
 
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ from pydantic import BaseModel, model_validator
 
 from foldwise.artifacts.task import Task
 from foldwise.config.images import ImageOptions
-from foldwise.config.input import InputSpec
+from foldwise.config.input import InputSpec, Resize, sides
 from foldwise.config.training import ModelConfig
 from foldwise.core.records import Record
 from foldwise.targets.output import OutputTransform
@@ -92,13 +93,16 @@ def _numbers(text: pd.Series) -> np.ndarray:
 
 
 class ModelSpec(Record):
+    FORMAT = 2
+
     task: Task
     head: OutputTransform
     metadata: Metadata
     model: ModelConfig
     source: str | None = None
     """The text of a `file.py:factory` model, so that the checkpoint works away from that file."""
-    image_size: int
+    image_size: int | tuple[int, int]
+    resize: Resize = "crop"
     stored_size: int
     image_options: ImageOptions
     mean: tuple[float, ...] = InputSpec.mean
@@ -106,5 +110,17 @@ class ModelSpec(Record):
 
     @property
     def input(self) -> InputSpec:
-        side = self.image_size
-        return InputSpec(side, side, self.stored_size, self.image_options, mean=self.mean, std=self.std)
+        stored = self.stored_size, self.image_options
+        return InputSpec(*sides(self.image_size), *stored, self.resize, self.mean, self.std)
+
+    def normalised_as(self, pretrained: Mapping[str, Any]) -> Self:
+        """With the mean and std of a backbone's `pretrained_cfg`, unless the pixels are standardised."""
+        channels, update = self.input.channels, {}
+        for key, own, neutral in (("mean", self.mean, 0.0), ("std", self.std, 1.0)):
+            values = tuple(pretrained[key]) if len(pretrained.get(key, ())) in (3, channels) else own
+            if self.input.scale == "image":
+                values = (neutral,)
+            elif self.input.scale == "train":
+                values = own
+            update[key] = values if len(values) == channels else (sum(values) / len(values),) * channels
+        return self.model_copy(update=update)

@@ -1,6 +1,6 @@
 """What one fit learns from: its rows, their targets and their metadata."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from foldwise.artifacts.runs import Fit
 from foldwise.config.recipe import Recipe
 from foldwise.core import console, plugins
 from foldwise.core.errors import InputError, suggest
+from foldwise.data.augment.scaling import statistics
 from foldwise.data.competition import Competition
 from foldwise.modeling.spec import Metadata, ModelSpec
 from foldwise.runtime.job import Job, Sources
@@ -36,7 +37,11 @@ def fold_data_for(job: Job, fit: Fit) -> FoldData:
     split = job.folds.split(fit.fold)
     labels, taught = _with_pseudo_labels(job, job.sources.get(fit, Sources()))
     train = np.concatenate([split.train, taught])
-    return _fold_data(job.recipe, job.competition, train[job.shards.usable[train]], split.valid, labels)
+    data = _fold_data(job.recipe, job.competition, train[job.shards.usable[train]], split.valid, labels)
+    if job.recipe.input.scale != "train":
+        return data
+    mean, std = (tuple(each.tolist()) for each in statistics(job.shards, data.train, job.recipe.input))
+    return replace(data, spec=data.spec.model_copy(update={"mean": mean, "std": std}))
 
 
 def trial_data(recipe: Recipe, competition: Competition) -> FoldData:
@@ -67,7 +72,8 @@ def _fold_data(
         metadata=metadata,
         model=recipe.model,
         source=file.read_text(encoding="utf-8") if file and file.is_file() else None,
-        image_size=recipe.input.height,
+        image_size=recipe.train.image_size,
+        resize=recipe.input.resize,
         stored_size=recipe.input.stored_size,
         image_options=recipe.input.options,
     )

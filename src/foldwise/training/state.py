@@ -218,6 +218,5 @@ def seed_host(seed: int) -> None:
 
 def _with_preprocessing(spec: ModelSpec, network: Network) -> ModelSpec:
     """Add the normalisation that the backbone was trained with, and a name that needs no hub."""
-    known, channels = getattr(network.backbone, "pretrained_cfg", {}), spec.input.channels
-    update = {key: tuple(known[key]) for key in ("mean", "std") if len(known.get(key, ())) == channels}
-    return spec.model_copy(update=update | {"model": self_contained(spec.model)})
+    spec = spec.normalised_as(getattr(network.backbone, "pretrained_cfg", {}))
+    return spec.model_copy(update={"model": self_contained(spec.model)})

@@ -111,9 +111,8 @@ class ShardStore:
             storage = "raw"
             why = f"it feeds fastest, and about {raw} fits the {disk} of free disk and {ram} of memory"
         if needed[storage] > free:
-            smaller = (
-                "set shards.storage=jpeg" if storage == "raw" and not self._is_deep else "lower shards.size"
-            )
+            can_compress = storage == "raw" and not self._is_deep
+            smaller = "set shards.storage=jpeg" if can_compress else "lower shards.size"
             raise FoldwiseError(
                 f"{self.home}: the shards need about {console.size(needed[storage])}; "
                 f"the disk has {disk} free.",
@@ -223,9 +222,8 @@ def _estimate_bytes(files: ImageFiles, size: int) -> dict[Storage, int]:
     rows = [part[len(part) // 2] for part in np.array_split(by_size, count)]
 
     def measure(data: bytes, image: np.ndarray) -> tuple[int, int]:
-        return image.nbytes, len(
-            encode(data, image, files.options)
-        ) if image.dtype == np.uint8 else image.nbytes
+        is_deep = image.dtype != np.uint8
+        return image.nbytes, image.nbytes if is_deep else len(encode(data, image, files.options))
 
     pairs = files.map(measure, rows, size)
     measured = [pair for pair in pairs if not isinstance(pair, UnreadableImage)] or [(0, 0)]

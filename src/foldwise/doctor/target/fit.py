@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
+from foldwise.config.input import sides, size_text
 from foldwise.config.recipe import Recipe
 from foldwise.config.training import DeviceConfig, TrainConfig
 from foldwise.core import console
@@ -45,7 +46,8 @@ def check_target(
 
 def judge_memory(train: TrainConfig, answer: Estimate, tpu: Tpu, chips: int) -> Finding:
     share = answer.memory_bytes / tpu.memory_bytes
-    step = f"a batch of {train.batch_size} at {train.image_size} px ({train.batch_size // chips} a chip)"
+    size = size_text(*sides(train.image_size))
+    step = f"a batch of {train.batch_size} at {size} ({train.batch_size // chips} a chip)"
     used = f"an estimated {_gibibytes(answer.memory_bytes)} of a chip's {_gibibytes(tpu.memory_bytes)}"
     if not answer.fits:
         message = f"On a {tpu.name}, {step} does not fit: it needs {used}."
