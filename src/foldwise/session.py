@@ -37,6 +37,7 @@ from foldwise.targets import metric_for
 from foldwise.training import lineage
 from foldwise.training.claim import claim_run
 from foldwise.training.schedule import wanted_fits, with_extra_seeds
+from foldwise.training.split import in_parts
 
 
 class Session(ExitStack):
@@ -127,10 +128,12 @@ class Session(ExitStack):
             plan, views = choose(self.config.device), Views.of(options)
             if launched_ranks() > 1:  # The other ranks left when the training ended.
                 plan = plan.one_core()
-            pool = self._pool(plan, len(pending))
+            pool = self.pool(plan, len(pending))
             job = self.job(plan, pool.processes)
             console.say(f"Predicting on {plan.label}. Views: {some(views.names, 8)}.")
-            _map(pool, "foldwise.inference.fits:predict_fit", [(job, fit, views, key) for fit in pending])
+            calls = [(fit, views, key) for fit in pending]
+            work = partial(_map_job, pool, "foldwise.inference.fits:predict_fit", calls)
+            in_parts(work, job, plan.cores if plan.mode == "data" else 1, trains=False)
         return average_fits(self.run, results, options, key, self.competition, self.metric)
 
     def blend(self, fold: int | None) -> BlendRecord:
@@ -155,12 +158,14 @@ class Session(ExitStack):
 
     def _train(self, fits: list[Fit]) -> list[FitResult]:
         config, competition, plan = self.config, self.competition, choose(self.config.device)
-        pool = self._pool(plan, len(fits))
+        pool = self.pool(plan, len(fits))
         sources = {f: lineage.sources_for(self.run, config.train, competition, self.folds, f) for f in fits}
         trial = config.recipe, competition, len(fits), self.paths.data
-        announce(plan, *_map(pool, "foldwise.training.preflight:preflight", [trial])[0])
+        precision, cores = _map(pool, "foldwise.training.preflight:preflight", [trial])[0]
+        announce(plan, precision, cores)
         job = replace(self.job(plan, pool.processes), sources=sources)
-        return _map(pool, "foldwise.training.trainer:train_fit", [(job, fit) for fit in fits])
+        work = partial(_map_job, pool, "foldwise.training.trainer:train_fit", [(fit,) for fit in fits])
+        return in_parts(work, job, cores, trains=True)
 
     def _predict_run(self, fold: int | None, run: RunFolder) -> None:
         """Another run predicts with what it has finished, by its own config, on this data and device."""
@@ -176,10 +181,14 @@ class Session(ExitStack):
             lineage.require_same_folds(run, other.competition, other.folds)
             other.predict(run.results())
 
-    def _pool(self, plan: DevicePlan, tasks: int) -> WorkerPool:
+    def pool(self, plan: DevicePlan, tasks: int) -> WorkerPool:
         if plan.mode == "data":
             check_batch(self.config.train.batch_size, plan.cores)
         return self._workers.pool(plan, self.config.device, self.run.log, tasks)
+
+
+def _map_job(pool: WorkerPool, target: str, calls: Sequence[tuple[Any, ...]], job: Job) -> list[Any]:
+    return _map(pool, target, [(job, *call) for call in calls])
 
 
 def _map(pool: WorkerPool, target: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:

@@ -59,6 +59,19 @@ def _die_while_writing(_, file):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+class Greedy(Tiny):
+    """Asks for more memory than any machine has, when it is given more than `rows`."""
+
+    def __init__(self, num_classes, rows, **arguments):
+        super().__init__(num_classes, **arguments)
+        self.rows = rows
+
+    def forward(self, images):
+        if len(images) > self.rows:
+            images = images + images.new_empty(1 << 46).normal_().cumprod(0)[-1]
+        return super().forward(images)
+
+
 class Slow(Tiny):
     """Does one of the things that stall XLA."""
 

@@ -74,6 +74,13 @@ class FitResult(Record):
     """Operations that XLA ran on the host. Like `compiles`, None off XLA."""
 
 
+class SplitRecord(Record):
+    """split.json: written only by a fit whose batch was too large for the device."""
+
+    batch_size: int
+    parts: int
+
+
 class PredictionRecord(Record):
     """predictions.json: describes oof.csv and test.csv, which average the fits that it lists."""
 
@@ -99,6 +106,7 @@ class FitFolder:
     oof = Within("oof.csv")
     """The held-out rows, without TTA."""
     result = Within("result.json")
+    split = Within("split.json")
     resume = Within("resume")
     """Unfinished work. It is deleted when the fit is finished."""
 
@@ -129,6 +137,9 @@ class RunFolder:
 
     def fit(self, fit: Fit) -> FitFolder:
         return FitFolder(self.path / fit.name)
+
+    def splits(self) -> list[Path]:
+        return sorted(self.path.glob("*/split.json"))
 
     def results(self) -> list[FitResult]:
         """The finished fits."""

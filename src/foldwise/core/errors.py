@@ -28,6 +28,10 @@ class ModelError(InputError):
     """The network cannot be built or run. Which key would cure that is found by trying them."""
 
 
+class OutOfMemory(FoldwiseError):
+    """A step did not fit in the device's memory."""
+
+
 class OutOfTime(FoldwiseError):
     """The run stopped before its time limit, or when asked to, with everything saved."""
 

@@ -44,6 +44,8 @@ class Job:
     """When to stop and save, as a `time.time()`."""
     loaders: int = 1
     """How many processes on this machine have a loader."""
+    parts: int = 1
+    """Into how many the config's batch was cut to fit. The recipe's batch is one of them."""
 
 
 def limit_seconds(hours: float | None, plan: DevicePlan) -> float | None:

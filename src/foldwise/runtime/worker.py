@@ -20,11 +20,11 @@ from pathlib import Path
 from typing import Any
 
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError
+from foldwise.core.errors import FoldwiseError, OutOfMemory
+from foldwise.device.hardware import is_out_of_memory
 from foldwise.runtime.heartbeat import Heartbeat
 
 _PR_SET_PDEATHSIG = 1
-_OUT_OF_MEMORY = ("out of memory", "RESOURCE_EXHAUSTED", "can't allocate memory")
 
 
 def worker_main(parent: Connection) -> None:
@@ -74,8 +74,8 @@ def _answer(context: Any, target: str, arguments: tuple[Any, ...]) -> tuple[str,
 
 def _explain(error: Exception) -> FoldwiseError:
     cause = f"{type(error).__name__}: {str(error).strip()[:600]}"
-    if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
-        return FoldwiseError(
+    if is_out_of_memory(error):
+        return OutOfMemory(
             f"The step does not fit in the device's memory ({cause.splitlines()[0]}).",
             "Lower train.batch_size (and raise train.accumulate to keep its effect) or train.image_size.",
         )

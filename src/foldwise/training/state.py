@@ -195,7 +195,8 @@ class TrainState:
         modules = [module for module in (self.network, self._average, self._criterion) if module]
         own = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
         others = [[p.grad for p in self.network.parameters()], list(self._optimizer.state.values())]
-        return [self._loss_sum, *own, *(leaf for leaf in tree_leaves(others) if isinstance(leaf, Tensor))]
+        own += [self._loss_sum, *self.eval_step.normalisation]
+        return [*own, *(leaf for leaf in tree_leaves(others) if isinstance(leaf, Tensor))]
 
 
 def criterion_for(train: TrainConfig, fold_data: FoldData) -> Criterion:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import Epoch, Fit, FitResult
+from foldwise.artifacts.runs import Epoch, Fit, FitResult, SplitRecord
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.core.files import locked
@@ -73,7 +73,7 @@ class Trainer:
 
         saved = self._peers.broadcast(resume.load_state(self._folder.resume) if self._peers.is_main else None)
         position = saved.position if saved else resume.Position()
-        self._history, self._step = list(position.history), position.step
+        self._history, self._step = list(position.history), min(position.step * job.parts, self._steps)
         self._best: Weights | None = saved.best if saved else None
         self._oof: Predictions | None = None
         self._rate, self._saved_at, self._steps_here = 0.0, time.monotonic(), 0
@@ -153,8 +153,12 @@ class Trainer:
 
     def checkpoint(self) -> None:
         self._context.heartbeat.beat("saving a checkpoint", slow=True)
+        parts = self._job.parts  # The position counts whole batches, so that it holds under another split.
         position = resume.Position(
-            step=self._step, loss_sum=self._loss_sum(), seconds=self._monitor.seconds, history=self._history
+            step=math.ceil(self._step / parts),
+            loss_sum=self._loss_sum(),
+            seconds=self._monitor.seconds,
+            history=self._history,
         )
         state = self._state.state_dict()
         weights = tree_leaves(state["network"])
@@ -162,6 +166,8 @@ class Trainer:
             raise self._diverged("the weights")
         if self._peers.is_main:
             resume.save_state(self._folder.resume, resume.Saved(position, state, self._best))
+            if parts > 1:
+                SplitRecord(batch_size=self._train.batch_size * parts, parts=parts).save(self._folder.split)
         self._saved_at = time.monotonic()
 
     def finish(self) -> FitResult:
