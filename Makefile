@@ -4,7 +4,7 @@ CONFIG ?= configs/cassava.yaml
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-VERBS := download folds shards train predict ensemble run submit kernel bundle rehearse doctor report
+VERBS := download folds shards train predict ensemble run submit kernel bundle rehearse doctor report runs
 
 .DEFAULT_GOAL := help
 .PHONY: help setup demo test test-all lint bench $(VERBS)
@@ -22,7 +22,7 @@ download: ## Fetch the competition's files from Kaggle
 folds: ## Split the training rows into stratified folds
 shards: ## Decode the images once and pack them
 train: ## Train FOLD, or every fold; run it again to resume
-predict: ## Predict the out-of-fold and test rows with TTA
+predict: ## Predict the out-of-fold and test rows with TTA [IMAGES=folder] [TABLE=file]
 ensemble: ## Blend folds and runs into submissions/NAME.csv
 run: ## All of the above; nothing is sent
 submit: ## Send the submission and wait for its score [MESSAGE=text] [AGAIN=1]
@@ -30,12 +30,14 @@ kernel: ## Train on Kaggle's TPU and pull the run back
 bundle: ## Pack the blend for a code competition's offline rerun
 rehearse: ## Run that bundle here, and project its time and memory
 doctor: ## Say what would waste the device [TARGET=v5e-8]
+runs: ## Compare the runs on the rows that they share
 report: ## Write one HTML page about every run
 
 # Only from the command line: a variable such as TARGET may be in the environment for another reason.
 given = $(if $(filter command line,$(origin $1)),$($1))
 quoted = '$(subst ','\'',$1)'
 OPTIONS = $(if $(FOLD),--fold $(FOLD)) $(if $(call given,TARGET),--target $(TARGET)) \
+	$(if $(call given,IMAGES),--images $(call quoted,$(IMAGES))) $(if $(call given,TABLE),--table $(call quoted,$(TABLE))) \
 	$(if $(call given,MESSAGE),--message $(call quoted,$(MESSAGE))) $(if $(call given,AGAIN),--again)
 
 $(VERBS): $(READY)

@@ -1,7 +1,7 @@
 """Kaggle image competitions from download to leaderboard.
 
-Every verb takes a config (a path, a shipped name such as "cassava", or a dict) and any number of
-"key=value" overrides, and returns the dict that the command prints with --json:
+Every verb takes a config (a file, a shipped name such as "cassava", a run's folder or a dict) and any number
+of "key=value" overrides, and returns the dict that the command prints with --json:
 
     foldwise.train("cassava", "train.epochs=3", fold=0)
 
@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import importlib
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 # Python binds a subpackage to its name here when it is first imported. Doing that now lets the verbs of
@@ -36,10 +37,12 @@ __all__ = [
     "folds",
     "infer",
     "kernel",
+    "load",
     "predict",
     "rehearse",
     "report",
     "run",
+    "runs",
     "shards",
     "submit",
     "train",
@@ -66,8 +69,19 @@ def train(config: ConfigSource, *overrides: str, fold: int | None = None) -> dic
     return _command("train", config, overrides, fold=fold)
 
 
-def predict(config: ConfigSource, *overrides: str, fold: int | None = None) -> dict[str, Any]:
-    """Predict the out-of-fold and test rows, with test-time augmentation."""
+def predict(
+    config: ConfigSource,
+    *overrides: str,
+    fold: int | None = None,
+    images: str | os.PathLike[str] | None = None,
+    table: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Predict the out-of-fold and test rows, or a folder of images, with test-time augmentation."""
+    if images is not None:
+        command = importlib.import_module("foldwise.commands.predict_images").predict_images
+        return command(config, overrides, os.fspath(images), table and Path(table).expanduser(), fold)
+    if table is not None:
+        raise InputError("--table describes the images in --images.", "Give both, or neither.")
     return _command("predict", config, overrides, fold=fold)
 
 
@@ -114,16 +128,25 @@ def report(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     return _command("report", config, overrides)
 
 
+def runs(config: ConfigSource, *overrides: str) -> dict[str, Any]:
+    """Compare the runs on the rows that they share."""
+    return _command("runs", config, overrides)
+
+
+def load(folder: str | os.PathLike[str]) -> Any:
+    """A run's or a bundle's models, with `.predict(images)`, `.embed(images)` and `.models`."""
+    return importlib.import_module("foldwise.saved.models").load(Path(folder).expanduser())
+
+
 def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
     """In a Kaggle notebook, predict the mounted test set from a bundle and write submission.csv."""
     return importlib.import_module("foldwise.commands.infer").infer(bundle)
 
 
 def _command(verb: str, config: ConfigSource, overrides: tuple[str, ...], **options: Any) -> dict[str, Any]:
-    from foldwise.config import load_config
     from foldwise.device.plan import is_follower
 
-    checked = load_config(config, overrides)
+    checked = importlib.import_module("foldwise.saved.config").open_config(config, overrides)
     if is_follower():  # Under torchrun every rank trains, and the first does the talking and the rest.
         console.relay_to(lambda line: None)
         if verb not in ("train", "predict", "ensemble"):

@@ -16,11 +16,13 @@ from foldwise.core.errors import suggest
 
 _VERBS = (
     *("download", "folds", "shards", "train", "predict", "ensemble", "run"),
-    *("submit", "kernel", "bundle", "rehearse", "doctor", "report"),
+    *("submit", "kernel", "bundle", "rehearse", "doctor", "report", "runs"),
 )
 _OPTIONS: dict[str, dict[str, Any]] = {
     "fold": {"type": int, "metavar": "K", "help": "only this fold"},
     "target": {"metavar": "TPU", "help": "compile the step for a TPU, such as v5e-8, without having one"},
+    "images": {"metavar": "FOLDER", "help": "predict these images, and not the competition's"},
+    "table": {"metavar": "FILE", "help": "their table columns, for a model that needs some"},
     "message": {"metavar": "TEXT", "help": "the description shown on Kaggle"},
     "again": {"action": "store_true", "help": "send a file that has been sent before"},
 }
@@ -54,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("verb", metavar="VERB", help="one of the above")
-    parser.add_argument("config", metavar="CONFIG", help="a YAML file, or a shipped name such as cassava")
+    parser.add_argument("config", metavar="CONFIG", help="a YAML file, a run's folder or a shipped name")
     parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help="as in train.epochs=3")
     for name, settings in _OPTIONS.items():
         parser.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from foldwise.artifacts.blends import BlendRecord
@@ -101,6 +102,7 @@ class Session(ExitStack):
             images=self.shard_store.format1_fingerprint() or "",
             recipe=recipe,
             config=config.model_dump(mode="json", exclude_unset=True),
+            directory=str(Path.cwd()),
             task=task,
         )
         record = claim_run(self.run, record, config.train.resume_from, mounts.inputs())

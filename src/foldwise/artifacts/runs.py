@@ -22,6 +22,8 @@ class RunRecord(Record):
     recipe: dict[str, Any]
     """The dotted keys that shape the weights and are not at their defaults."""
     config: dict[str, Any]
+    directory: str = ""
+    """The working directory that the config's relative paths start from."""
     task: Task
 
     def changed_keys(self, recipe: dict[str, Any]) -> list[str]:

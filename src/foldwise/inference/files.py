@@ -1,6 +1,6 @@
 """Images straight from their files, for models that have no shards to read."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -24,8 +24,15 @@ class _Images:
 class DecodedFiles(ExitStack):
     """Decodes in threads, each image once, at the largest size that any of the models was trained from."""
 
-    def __init__(self, folders: Sequence[ImageFolder], specs: Collection[InputSpec]) -> None:
+    def __init__(
+        self,
+        folders: Sequence[ImageFolder],
+        specs: Collection[InputSpec],
+        arrays: Mapping[int, np.ndarray] | None = None,
+    ) -> None:
+        """`arrays` stand in for the files of their rows."""
         super().__init__()
+        self._arrays = arrays or {}
         self._specs = set(specs)
         self._files = {options: ImageFiles(folders, options) for options in {spec.options for spec in specs}}
         self._threads = ThreadPoolExecutor(min(usable_cpus(), 16))
@@ -37,6 +44,7 @@ class DecodedFiles(ExitStack):
     def loader(self, spec: InputSpec, batch_size: int) -> Loader:
         """It reads the rows that have been started, as shards of `spec` would hold them."""
         usable = self._files[spec.options].sizes >= 0
+        usable[list(self._arrays)] = True
         images = _Images(usable, lambda row: self._jobs[row].result()[spec])
         pipeline, options = Pipeline(AugmentConfig(transforms=()), spec), LoaderConfig(workers=0)
         return self.enter_context(Loader(images, pipeline, batch_size, options, effects_on_device=False))
@@ -56,7 +64,25 @@ class DecodedFiles(ExitStack):
     def _decode(self, row: int, options: ImageOptions) -> np.ndarray:
         largest = max((spec for spec in self._specs if spec.options == options), key=lambda s: s.stored_size)
         try:
+            if row in self._arrays:
+                return _as_stored(self._arrays[row], options)
             return self._files[options].read(row, largest.stored_size)
         except Exception as error:  # No one file may cost the whole submission, whatever is wrong with it.
             self.unreadable[row] = error.problem if isinstance(error, UnreadableImage) else repr(error)
             return options.stored.grey(largest.stored_size)
+
+
+def _as_stored(array: np.ndarray, options: ImageOptions) -> np.ndarray:
+    stored = options.stored
+    if array.ndim == len(stored.shape(0, 0)) - 1:
+        array = np.repeat(array[..., None], stored.channels, axis=-1)
+    # Nothing says whether floats run to 1 or to 255, so they are not guessed into bytes.
+    fits = array.size and array.ndim > 2 and array.shape == stored.shape(*array.shape[-3:-1])
+    if not fits or not np.can_cast(
+        array.dtype, stored.dtype, "same_kind" if "float" in stored.dtype else "safe"
+    ):
+        shape = ", ".join(map(str, stored.shape(-1, -2))).replace("-1", "height").replace("-2", "width")
+        raise UnreadableImage(
+            f"it is {array.dtype} {array.shape}, and the model takes {stored.dtype} ({shape})"
+        )
+    return np.ascontiguousarray(array, stored.dtype)

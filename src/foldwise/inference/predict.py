@@ -23,7 +23,7 @@ class EvalStep:
     """The evaluation step of a network that is already on `device`: one graph for every batch and flip."""
 
     def __init__(self, network: nn.Module, spec: ModelSpec, device: Device) -> None:
-        self.spec, self.device, self._network = spec, device, network
+        self.spec, self.device, self.network = spec, device, network
         self.normalisation = device.put(torch.tensor(spec.mean)), device.put(torch.tensor(spec.std))
         self._step = device.compile(
             self._logits,
@@ -38,8 +38,8 @@ class EvalStep:
 
     def start(self, images: np.ndarray, flips: Sequence[int], columns: pd.DataFrame) -> list[Tensor]:
         """Hand a batch and its rows' table columns to the device, without waiting for it."""
-        if self._network.training:
-            self._network.eval()
+        if self.network.training:
+            self.network.eval()
         inputs = {"images": self.device.put_rows(images)}
         if self.spec.metadata.width:
             inputs["metadata"] = self.device.put_rows(self.spec.metadata.encode(columns))
@@ -54,7 +54,7 @@ class EvalStep:
     def _logits(self, inputs: dict[str, Tensor]) -> Tensor:
         images = to_input(tta.flipped(inputs["images"], inputs["moves"]), None, *self.normalisation)
         with self.device.forward_pass():
-            return self._network(images, inputs.get("metadata")).float()
+            return self.network(images, inputs.get("metadata")).float()
 
 
 def predict(
@@ -83,4 +83,4 @@ def predict(
         for mask, logits in started
     ]
     in_order = [share for batch in zip(*models[0].device.peers.gather(own), strict=True) for share in batch]
-    return np.concatenate([np.empty((0, len(spec.task.outputs)), np.float32), *in_order])
+    return np.concatenate(in_order or [np.empty((0, len(spec.task.outputs)), np.float32)])

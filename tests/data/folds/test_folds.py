@@ -178,6 +178,8 @@ def test_imported_folds_that_leak_are_refused_unless_the_user_insists(tmp_path, 
         ("id,fold / i00,0 / i01,1", "no fold for 58 of 60"),
         ("id,fold / i00,0 / i00,1", "row 3.*another fold"),
         ("id,fold / i00,0.5", "not a whole number"),
+        ("id,fold / ,0 / ,1", "row 2: id is empty"),
+        ("id / i00 / i01", "has only the column"),
         ("id,a,b / i00,0,1", "folds.column"),
     ],
 )

@@ -23,6 +23,7 @@ def read_folds(config: FoldsConfig, competition: Competition) -> np.ndarray:
     expect = [competition.task.id, config.column or "fold"]
     table = Table(str(config.file), csv.read_table(config.file.expanduser(), expect=expect))
     id_column = id_column_of(table, competition.task.id)
+    table.refuse(id_column, table[id_column] == "", "", "Fill it in, or remove the row.")
     column = config.column or _fold_column(table, id_column)
     table.require(column, "folds.column")
     values = csv.numbers(table.frame, column, table.name)
@@ -66,6 +67,8 @@ def checked(
 
 def _fold_column(table: Table, id_column: str) -> str:
     others = [column for column in table.columns if column != id_column]
+    if not others:
+        raise InputError(f'{table.name} has only the column "{id_column}".', "It needs ids and their folds.")
     named = [column for column in others if "fold" in column.lower()]
     found = ["fold"] if "fold" in named else named or others
     if len(found) != 1:

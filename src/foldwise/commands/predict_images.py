@@ -1,0 +1,50 @@
+"""Predict a folder of images with a run's finished models. The competition's data is not read."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from foldwise.artifacts.paths import Paths
+from foldwise.artifacts.runs import RunRecord
+from foldwise.config import ConfigSource, load_config
+from foldwise.core import console
+from foldwise.core.errors import InputError, some
+from foldwise.core.files import atomic
+from foldwise.core.records import key_of
+from foldwise.device.plan import choose
+from foldwise.inference.loose import LooseImages
+from foldwise.runtime.pool import Workers
+from foldwise.saved.config import checkpoints_of, config_of, run_at
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def predict_images(
+    source: ConfigSource, overrides: Sequence[str], images: str, table: Path | None, fold: int | None
+) -> dict[str, Any]:
+    run = run_at(source)
+    config = config_of(run, overrides) if run else load_config(source, overrides)
+    if not run or run.name != config.name:
+        run = Paths(config.paths.data, config.paths.submissions).run(config.name)
+    checkpoints, loose = checkpoints_of(run, fold), LooseImages.under(images)
+    record = RunRecord.load(run.record)
+    trained, asked = config_of(run).recipe_keys(), config.recipe_keys()
+    if changed := sorted(key for key in trained | asked if trained.get(key) != asked.get(key)):
+        raise InputError(
+            f"{run.path} was trained with another {some(changed)} than this config has.",
+            f"To use its models as they are, give {run.path} as the config.",
+        )
+    loose.columns(table, config.model.metadata, record.task.id)  # A missing table should not wait for torch.
+    with Workers() as workers:
+        pool = workers.pool(choose(config.device).alone(), config.device, run.log, 1)
+        call = checkpoints, config.predict, loose, table
+        [frame] = pool.map("foldwise.inference.predictor:predict_images", [call])
+    place = images if "://" in images else os.fspath(Path(images).expanduser().resolve())
+    path = run.path / "images" / f"{Path(place).name[:80]}-{key_of(place, config.predict, fold)[:8]}.csv"
+    # With ./ in front, it is the same file, and no formula to a spreadsheet.
+    frame = frame.rename(index=lambda name: f"./{name}" if name.startswith(_FORMULA_STARTS) else name)
+    with atomic(path) as temporary:
+        frame.to_csv(temporary, float_format="%.9g")
+    console.say(f"Wrote {path}: {len(frame):,} images, by the mean of {len(checkpoints)} models.")
+    return {"path": str(path), "images": len(frame), "models": len(checkpoints)}

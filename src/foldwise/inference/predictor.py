@@ -1,0 +1,155 @@
+"""Finished models over loose images, for `foldwise.load` and `predict --images`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from torch import Tensor, nn
+
+from foldwise.config.training import PredictConfig
+from foldwise.core.errors import FoldwiseError, InputError, some
+from foldwise.device.base import Device
+from foldwise.inference.files import DecodedFiles
+from foldwise.inference.loose import LooseImages, gathered
+from foldwise.inference.predict import EvalStep, predict
+from foldwise.inference.tta import Views
+from foldwise.runtime.context import WorkerContext
+
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Member:
+    """One run's models, and its TTA."""
+
+    steps: list[EvalStep]
+    views: Views
+
+    @classmethod
+    def load(cls, checkpoints: Sequence[Path], options: PredictConfig, device: Device) -> Self:
+        return cls([EvalStep.load(path, device) for path in checkpoints], Views.of(options))
+
+
+class _Features(nn.Module):
+    """What a network's last layer sees. A plug-in may have its own, so this listens in on it."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor, metadata: Tensor | None) -> Tensor:
+        if self.network.classifier:
+            return self.network.features(images)
+        head, seen = set(self.network.head_parameters()), []
+        last = next(layer for layer in self.network.modules() if head & set(layer.parameters(recurse=False)))
+        with last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+            self.network(images)
+        return seen[-1].reshape(len(images), -1)
+
+
+class _EmbedStep(EvalStep):
+    def finish(self, started: list[Tensor]) -> np.ndarray:
+        return np.stack([self.device.get_rows(features) for features in started])
+
+
+class Predictor:
+    """A run's or a bundle's models. `images` are paths, (height, width, channels) arrays, or a folder."""
+
+    def __init__(
+        self, members: Sequence[Member], blend: Callable[[list[np.ndarray]], np.ndarray] | None = None
+    ) -> None:
+        self._members, self._blend = members, blend
+        self._steps = [step for member in members for step in member.steps]
+        self._task = self._steps[0].spec.task
+
+    def __repr__(self) -> str:
+        return f"<foldwise: {len(self._steps)} models that predict {some(self._task.outputs)}>"
+
+    @property
+    def models(self) -> list[nn.Module]:
+        """The torch modules. They take normalised batches, channels first, and give logits."""
+        return [step.network for step in self._steps]
+
+    def predict(self, images: Any, table: pd.DataFrame | str | Path | None = None) -> pd.DataFrame:
+        """A row for each image in the order given, indexed by its path, and a column for each output.
+
+        `table` holds the columns that a model with model.metadata needs.
+        """
+        with gathered(images) as loose:
+            return self._predictions(loose, Path(table) if isinstance(table, str) else table)
+
+    def embed(self, images: Any) -> np.ndarray:
+        """(images, features): what each model's classifier sees of the plain view, side by side.
+
+        Two models' features do not mean the same, so they are never averaged.
+        """
+        members = [Member([_EmbedStep(_Features(s.network), s.spec, s.device)], Views()) for s in self._steps]
+        with gathered(images) as loose:
+            if not loose.names:
+                raise InputError("There are no images to embed.", "Give at least one.")
+            return np.hstack(_outputs(members, loose, loose.columns(None, (), "")))
+
+    def _predictions(
+        self,
+        images: LooseImages,
+        table: pd.DataFrame | Path | None,
+        on_batch: Callable[[int], None] = lambda done: None,
+    ) -> pd.DataFrame:
+        wanted = dict.fromkeys(column.name for step in self._steps for column in step.spec.metadata.columns)
+        values = np.empty((0, len(self._task.outputs)), np.float32)
+        if images.names:
+            parts = _outputs(self._members, images, images.columns(table, [*wanted], self._task.id), on_batch)
+            values = self._blend(parts) if self._blend else parts[0]
+        only_arrays = len(images.arrays) == len(images.names)
+        index = None if only_arrays else pd.Index(images.names, name="file")
+        return pd.DataFrame(values, index, list(self._task.outputs))
+
+
+def predict_images(
+    context: WorkerContext,
+    checkpoints: Sequence[Path],
+    options: PredictConfig,
+    images: LooseImages,
+    table: Path | None,
+) -> pd.DataFrame:
+    """In a worker."""
+
+    def beat(done: int) -> None:
+        slow, total = done < 2 * _BATCH, len(images.names)
+        context.heartbeat.beat("predicting", slow=slow, done=done, total=total, title="Predicting")
+
+    device = context.device
+    context.heartbeat.beat("loading the checkpoints", slow=True)
+    return Predictor([Member.load(checkpoints, options, device)])._predictions(images, table, beat)
+
+
+def _outputs(
+    members: Sequence[Member],
+    images: LooseImages,
+    columns: pd.DataFrame,
+    on_batch: Callable[[int], None] = lambda done: None,
+) -> list[np.ndarray]:
+    """Each member's mean over its models and views. Only two batches of images are in memory at a time."""
+    every, specs = range(len(images.names)), [member.steps[0].spec.input for member in members]
+    parts: list[list[np.ndarray]] = [[] for _ in members]
+    with DecodedFiles([images.folder], specs, images.arrays) as files:
+        loaders = {spec: files.loader(spec, _BATCH) for spec in set(specs)}
+        files.start(every[:_BATCH])
+        for start in every[::_BATCH]:
+            on_batch(start)
+            files.start(every[start + _BATCH :][:_BATCH])
+            files.wait(rows := every[start:][:_BATCH])
+            if failed := [row for row in rows if row in files.unreadable]:
+                raise images.unreadable(failed[0], files.unreadable[failed[0]])
+            for member, spec, done in zip(members, specs, parts, strict=True):
+                done.append(predict(member.steps, loaders[spec], np.array(rows), member.views, columns))
+    outputs = [np.concatenate(done) for done in parts]
+    if len(broken := np.flatnonzero(~np.isfinite(np.hstack(outputs)).all(axis=1))):
+        raise FoldwiseError(
+            f"The models give NaN for {some(images.names[row] for row in broken)}.",
+            "Try device.precision=fp32.",
+        )
+    return outputs
