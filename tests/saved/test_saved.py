@@ -113,9 +113,7 @@ def test_a_model_with_table_columns_asks_for_them(toy_root, tmp_path):
     table["age"] = np.where(table.index % 5, table.index, np.nan)
     table.to_csv(root / "train.csv", index=False)
     test_ids = pd.read_csv(root / "sample_submission.csv").iloc[:, :1]
-    test_ids.assign(age=3).to_csv(
-        root / "test.csv", index=False
-    )
+    test_ids.assign(age=3).to_csv(root / "test.csv", index=False)
     quick = "model.name=test_resnet", "model.metadata=age", "train.epochs=1", "predict.tta=none"
     job, _ = train_here(tiny_config(root, tmp_path, *quick))
     model, oof = foldwise.load(job.run.path), oof_of(job)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from foldwise.core.errors import InputError, suggest
+from foldwise.core.errors import InputError, shortened, suggest
 
 _Row = tuple[int, list[str]]
 """The line on which it ends, and its cells."""
@@ -94,7 +94,7 @@ def cell_error(
     """An error that names the first of the `wrong` rows in the file, and counts the others."""
     lines, values = frame.index[wrong], frame[column].to_numpy()[wrong]
     first = int(np.argmin(lines))
-    fault = f'{column} "{values[first]}" {cause}' if values[first] else f"{column} is empty"
+    fault = f'{column} "{shortened(values[first])}" {cause}' if values[first] else f"{column} is empty"
     others = f" ({len(lines):,} of {len(frame):,} rows are wrong)" if len(lines) > 1 else ""
     return InputError(f"{name}, row {lines[first]}: {fault}{others}.", remedy)
 

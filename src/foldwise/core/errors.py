@@ -62,8 +62,12 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Choose from: {some(known.values(), 20)}."
 
 
+def shortened(text: str, limit: int = 100) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}... ({len(text):,} characters)"
+
+
 def some(items: Iterable[object], limit: int = 5) -> str:
     """The first few items, and how many more there are."""
-    names = [str(item) for item in items]
+    names = [shortened(str(item), 500) for item in items]
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

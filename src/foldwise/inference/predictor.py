@@ -149,7 +149,7 @@ def _outputs(
     outputs = [np.concatenate(done) for done in parts]
     if len(broken := np.flatnonzero(~np.isfinite(np.hstack(outputs)).all(axis=1))):
         raise FoldwiseError(
-            f"The models give NaN for {some(images.names[row] for row in broken)}.",
+            f"The models give NaN for {some(images.names[row] for row in broken.tolist())}.",
             "Try device.precision=fp32.",
         )
     return outputs

@@ -5,7 +5,7 @@ import numpy as np
 from foldwise.artifacts.task import Task
 from foldwise.config.section import Spec
 from foldwise.config.task import TaskConfig
-from foldwise.core.errors import InputError
+from foldwise.core.errors import InputError, shortened
 from foldwise.core.table import MISSING, Table, are_numbers, are_whole, plain
 from foldwise.metrics.formulas import BUILT_IN
 from foldwise.targets import kinds, metric_for
@@ -13,6 +13,7 @@ from foldwise.targets.labels import LabelColumns, are_flags, flags, names_in, se
 from foldwise.targets.multiclass import Multiclass
 from foldwise.targets.order import check_order
 
+_LONGEST_NAME = 1_000
 _MOST_OBVIOUS_CLASSES = 20
 
 
@@ -24,6 +25,7 @@ def infer_task(config: TaskConfig, id_column: str, columns: LabelColumns) -> Tas
         kind, encoding = config.kind or _kind_of_column(columns, config.metric), "column"
     fields = {"outputs": targets, "encoding": encoding} | kinds()[kind].infer(columns)
     task = _task(config, kind, id=id_column, targets=targets, **fields)
+    _require_short_names(task, columns.table)
     check_order(columns, metric_for(task))
     return task
 
@@ -51,6 +53,15 @@ def _task(config: TaskConfig, kind: str, **fields: object) -> Task:
     )
     metric_for(task)
     return task
+
+
+def _require_short_names(task: Task, train: Table) -> None:
+    """A class's name heads a column in every file of predictions, and is in every record."""
+    if len(name := max((*task.outputs, *task.classes), key=len)) > _LONGEST_NAME:
+        cause = f"is too long for a class's name, which may have {_LONGEST_NAME:,} characters"
+        column, remedy = task.targets[0], "Shorten it, or look for a quote that is never closed."
+        train.refuse(column, train.frame[column].str.contains(name, regex=False).to_numpy(), cause, remedy)
+        raise InputError(f'"{shortened(name)}" {cause}.', remedy)
 
 
 def _kind_of_columns(train: Table, targets: tuple[str, ...]) -> str:

@@ -227,3 +227,11 @@ def test_extra_data_may_be_a_folder_for_each_class_and_must_use_known_labels(tmp
         load(tmp_path, files, extra=[{"train_images": "old", "remap": {"y": {"cbb": 0}}}])
     competition = load(tmp_path, files, extra=[{"train_images": "old", "remap": {"y": {"cbb": 0, "cmd": 2}}}])
     assert competition.labels[competition.extra].argmax(axis=1).tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("others", ["abc", "ab", "012"])
+def test_a_huge_label_gets_a_short_refusal(tmp_path, others):
+    rows = [f"i{n},{others[n % len(others)]}" for n in range(120)]
+    with pytest.raises(InputError, match=r"row 122.*2,000,000 characters") as refusal:
+        load(tmp_path, {"train.csv": " / ".join(["id,y", *rows, "x," + "z" * 2_000_000])})
+    assert len(str(refusal.value)) < 500
