@@ -2,30 +2,34 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from foldwise.artifacts.blends import BlendRecord
+from foldwise.artifacts.models import Model
+from foldwise.artifacts.origin import Rows
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import Fit, FitResult, PredictionRecord, RunFolder, RunRecord
 from foldwise.blending.blend import Blender, read_members
-from foldwise.blending.members import Truth, is_predicted
+from foldwise.blending.members import Truth
 from foldwise.config import Config, load_config
 from foldwise.core import console, host
 from foldwise.core.errors import InputError, OutOfTime, some
-from foldwise.core.records import key_of
+from foldwise.core.records import DamagedRecord, key_of
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
 from foldwise.data.folds.store import FoldStore
 from foldwise.data.folds.table import check_fold
+from foldwise.data.rows import rows_of
 from foldwise.data.shards import ShardSet
 from foldwise.data.shards.store import ShardStore
 from foldwise.data.tables import load_competition
 from foldwise.device.plan import DevicePlan, announce, check_batch, choose, launched_ranks
-from foldwise.inference.average import average_fits
+from foldwise.inference.average import average_fits, score_of
+from foldwise.inference.stored import Request, RunModels, StoredOof, outdated
 from foldwise.inference.tta import Views
 from foldwise.kaggle import mounts
 from foldwise.kaggle.bundle import build_bundle, rerun_settings
@@ -35,8 +39,10 @@ from foldwise.metrics.metric import Metric
 from foldwise.runtime.job import Job, deadline
 from foldwise.runtime.pool import WorkerPool, Workers
 from foldwise.targets import metric_for
-from foldwise.training import lineage
-from foldwise.training.claim import claim_run
+from foldwise.training.claim import Claim, find_record, open_models
+from foldwise.training.format1 import Format1
+from foldwise.training.lineage import Lineage
+from foldwise.training.provenance import Provenance
 from foldwise.training.schedule import wanted_fits, with_extra_seeds
 from foldwise.training.split import in_parts
 
@@ -55,6 +61,8 @@ class Session(ExitStack):
         self.source = DataSource(config.task, self.paths, config.kaggle.timeout_seconds)
         self._started: float = parent._started if parent else time.time()
         self._workers: Workers = parent._workers if parent else self.enter_context(Workers())
+        self._twin = parent if parent and _data_of(parent.config) == _data_of(config) else None
+        self._is_other = False
 
     @cached_property
     def root(self) -> str:
@@ -62,6 +70,8 @@ class Session(ExitStack):
 
     @cached_property
     def competition(self) -> Competition:
+        if self._twin:
+            return self._twin.competition
         return load_competition(self.config.task, self.root, self.paths.cache, self.config.model.metadata)
 
     @cached_property
@@ -93,50 +103,68 @@ class Session(ExitStack):
     def shards(self) -> ShardSet:
         return self.shard_store.ensure()
 
-    def claim(self) -> RunRecord:
-        """Take the run's folder for this config, or refuse if it holds another's work."""
-        config, folds, task = self.config, self.folds, self.metric.task
-        recipe = config.recipe_keys()
-        record = RunRecord(
-            key=key_of(recipe, self.competition.key, folds.key, lineage.parent_keys(self.run, config.train)),
-            images=self.shard_store.format1_fingerprint() or "",
-            recipe=recipe,
-            config=config.model_dump(mode="json", exclude_unset=True),
-            directory=str(Path.cwd()),
-            task=task,
-        )
-        record = claim_run(self.run, record, config.train.resume_from, mounts.inputs())
-        self.fold_store.copy_to(self.run)
-        return record
+    @cached_property
+    def rows(self) -> Rows:
+        """Every row by its content. The first time, that reads all the images."""
+        if self._twin:
+            return self._twin.rows
+        columns = self.config.model.metadata, self.config.train.fine_label
+        return rows_of(self.competition, self.shard_store.digests(), *columns)
 
-    def train(self, fold: int | None) -> list[FitResult]:
-        """Train one fold or all, but for the models that are finished."""
-        self.claim()
+    @cached_property
+    def lineage(self) -> Lineage:
+        config = self.config
+        recipe = config.recipe_settings(), config.recipe, len(config.task.extra)
+        today = Provenance.of(self.run, *recipe, self.competition, self.folds, self.rows)
+        return Lineage(self.run, today, config.model.pretrained, self._models_of, self._predict_other)
+
+    def claim(self) -> Claim:
+        """Take the run's folder for this config, or refuse if it holds another's work."""
+        config, recipe = self.config, self.config.recipe_keys()
+        dumped = config.model_dump(mode="json", exclude_unset=True)
+        record = RunRecord(
+            key=key_of(recipe), recipe=recipe, config=dumped, directory=str(Path.cwd()), task=self.metric.task
+        )
+        self._claim.take(record, config.train.resume_from, mounts.inputs())
+        self.fold_store.copy_to(self.run)
+        return self._claim
+
+    def train(self, fold: int | None, *, same_data: bool = False) -> list[FitResult]:
+        """Train one fold or all, but for the models that are finished.
+
+        Those may be older than the data, unless there is more to train or `same_data` is asked for.
+        """
+        claim = self.claim()
         check_fold(fold, self.folds.count)
         device, fits = self.config.device, wanted_fits(self.config.train, self.folds.count, fold)
         results = {result.fit: result for result in self.run.results()}
         if device.fill_cores and device.mode == "folds":
             fits = with_extra_seeds(fits, list(results), lambda: choose(device).cores)
+        if same_data or not results.keys() >= set(fits):
+            claim.require_same_data()
         # Under torchrun only the first machine has the results, so each rank must ask about every fit.
         if pending := [fit for fit in fits if fit not in results or launched_ranks() > 1]:
             results |= {result.fit: result for result in self._train(pending)}
         return [results[fit] for fit in fits]
 
+    def validate(self, results: Sequence[FitResult]) -> list[FitResult]:
+        """`results` with the scores that today's labels, images and metric give them, without TTA."""
+        models = self._on_todays_data(results)
+        self._predict(models, requests := models.plain())
+        scores = {r.fit: score_of(models.read(r), self.competition, self.metric) for r in requests}
+        return [result.model_copy(update={"score": scores.get(result.fit)}) for result in results]
+
     def predict(self, results: Sequence[FitResult]) -> PredictionRecord:
         """Predict the out-of-fold and test rows with these finished models, and average them."""
-        options = self.config.predict
-        key = key_of(RunRecord.load(self.run.record).key, options)
-        if pending := [r.fit for r in results if not self.run.fit(r.fit).tta(key, "test").is_file()]:
-            plan, views = choose(self.config.device), Views.of(options)
-            if launched_ranks() > 1:  # The other ranks left when the training ended.
-                plan = plan.one_core()
-            pool = self.pool(plan, len(pending))
-            job = self.job(plan, pool.processes)
-            console.say(f"Predicting on {plan.label}. Views: {some(views.names, 8)}.")
-            calls = [(fit, views, key) for fit in pending]
-            work = partial(_map_job, pool, "foldwise.inference.fits:predict_fit", calls)
-            in_parts(work, job, plan.cores if plan.mode == "data" else 1, trains=False)
-        return average_fits(self.run, results, options, key, self.competition, self.metric)
+        models, options = self._on_todays_data(results), self.config.predict
+        for note in models.notes:
+            console.warn(f"{note}.")
+        self._predict(models, [*models.plain(), *models.oof(options), *models.test(options)])
+        return average_fits(models, options, self.metric)
+
+    def stored_oof(self, run: RunFolder) -> StoredOof:
+        """Any run's out-of-fold predictions, checked against its weights and today's rows."""
+        return self._other(run)._on_todays_data(run.results()).stored_oof()
 
     def blend(self, fold: int | None) -> BlendRecord:
         config, truth, files = self.config, self.truth, self.paths.blend(self.config.name)
@@ -158,30 +186,94 @@ class Session(ExitStack):
         data = self.competition, self.folds, self.shards
         return Job(self.run, config.recipe, config.loader, *data, self.paths.cache, {}, until, loaders)
 
+    def training_job(self, fits: Sequence[Fit], plan: DevicePlan, loaders: int = 1) -> Job:
+        """`job`, with what each of `fits` is made from, which is put on record."""
+        sources = {fit: self.lineage.sources(fit) for fit in fits}
+        job = self.job(plan, loaders)
+        skipped = self.rows.ids[~job.shards.usable]
+        return replace(job, sources={fit: self._claim.begin(fit, sources[fit], skipped) for fit in fits})
+
     def _train(self, fits: list[Fit]) -> list[FitResult]:
-        config, competition, plan = self.config, self.competition, choose(self.config.device)
+        config, plan = self.config, choose(self.config.device)
+        for fit in fits:  # A leak is refused before a worker starts.
+            self.lineage.sources(fit)
         pool = self.pool(plan, len(fits))
-        sources = {f: lineage.sources_for(self.run, config.train, competition, self.folds, f) for f in fits}
-        trial = config.recipe, competition, len(fits), self.paths.data
+        trial = config.recipe, self.competition, len(fits), self.paths.data
         precision, cores = _map(pool, "foldwise.training.preflight:preflight", [trial])[0]
         announce(plan, precision, cores)
-        job = replace(self.job(plan, pool.processes), sources=sources)
         work = partial(_map_job, pool, "foldwise.training.trainer:train_fit", [(fit,) for fit in fits])
-        return in_parts(work, job, cores, trains=True)
+        return in_parts(work, self.training_job(fits, plan, pool.processes), cores, trains=True)
 
-    def _predict_run(self, fold: int | None, run: RunFolder) -> None:
-        """Another run predicts with what it has finished, by its own config, on this data and device."""
-        if run == self.run:
-            self.predict(self.train(fold))
-        elif not is_predicted(run):
-            if all(result.fit.fold is None for result in run.results()):
-                raise InputError(f'The run "{run.name}" has no finished fold.', "Train it, or leave it out.")
-            config, theirs = self.config, load_config(RunRecord.load(run.record).config)
-            task = theirs.task.model_copy(update={"root": config.task.root})
-            here = {"name": run.name, "task": task, "paths": config.paths, "device": config.device}
-            other = Session(theirs.model_copy(update=here), parent=self)
-            lineage.require_same_folds(run, other.competition, other.folds)
-            other.predict(run.results())
+    def _predict(self, models: RunModels, requests: list[Request]) -> None:
+        if not (pending := outdated(requests)):
+            return
+        for model in models.models if self._is_other else ():
+            model.require_same_code()
+        plan = choose(self.config.device)
+        if launched_ranks() > 1:  # The other ranks left when the training ended.
+            plan = plan.one_core()
+        pool = self.pool(plan, len(pending))
+        job, views = self.job(plan, pool.processes), Views.of(requests[-1].file.options)
+        console.say(f"Predicting on {plan.label}. Views: {some(views.names, 8)}.")
+        work = partial(_map_job, pool, "foldwise.inference.fits:predict_fit", list(pending.items()))
+        in_parts(work, job, plan.cores if plan.mode == "data" else 1, trains=False)
+
+    def _predict_run(self, fold: int | None, run: RunFolder) -> PredictionRecord:
+        return self.predict(self.train(fold)) if run == self.run else self._predict_other(run)
+
+    def _predict_other(self, run: RunFolder) -> PredictionRecord:
+        if all(result.fit.fold is None for result in run.results()):
+            raise InputError(f'The run "{run.name}" has no finished fold.', "Train it, or leave it out.")
+        return self._other(run).predict(run.results())
+
+    def _on_todays_data(self, results: Sequence[FitResult]) -> RunModels:
+        today = self.lineage.today
+        models = {model.fit: model for model in open_models(self.run, today)}
+        return today.on_todays_data(self.run, [models[r.fit] for r in results], own=not self._is_other)
+
+    def _models_of(self, run: RunFolder) -> list[Model]:
+        self._adopt(run)
+        return open_models(run, self.lineage.today)
+
+    def _other(self, run: RunFolder) -> "Session":
+        """Another run by its own recipe, on this data, folds and device."""
+        self._adopt(run)
+        ours, theirs = self.config, self._config_of(run)
+        task = ours.task.model_copy(update={"images": theirs.task.images})
+        if theirs.task.on_missing == "skip":
+            task = task.model_copy(update={"on_missing": "skip"})
+        other = Session(theirs.model_copy(update={"task": task, "folds": ours.folds}), parent=self)
+        today = other.lineage.today
+        if any(today.are_other_images(model.origin) for model in open_models(run, today)[:1]):
+            with suppress(InputError):
+                if theirs.task != task and (own := Session(theirs, parent=self)).rows.pixels.any():
+                    console.say(f"{run.name} was trained on other files, so it reads those in {own.root}.")
+                    other = own
+        other._is_other = True
+        return other
+
+    def _adopt(self, run: RunFolder) -> None:
+        if (record := find_record(run)) and record.is_format1:
+            theirs = self._config_of(run)
+            for root in dict.fromkeys([self.config.task.root, theirs.task.root]):
+                config = theirs.model_copy(update={"task": theirs.task.model_copy(update={"root": root})})
+                with suppress(InputError):
+                    if Session(config, parent=self)._claim.adopt():
+                        return
+
+    def _config_of(self, run: RunFolder) -> Config:
+        ours, theirs = self.config, load_config(RunRecord.load(run.record).config)
+        here: dict[str, Any] = {"name": run.name, "paths": ours.paths, "device": ours.device}
+        here["shards"] = theirs.shards.model_copy(update={"folder": ours.shards.folder})
+        with suppress(DamagedRecord):
+            if predicted := PredictionRecord.find(run.predictions):
+                here["predict"] = predicted.predict
+        return theirs.model_copy(update=here)
+
+    @cached_property
+    def _claim(self) -> Claim:
+        format1 = Format1(self.lineage, self.config.recipe_keys(), self.shard_store.format1_fingerprint)
+        return Claim(self.run, self.lineage.today, format1)
 
     def pool(self, plan: DevicePlan, tasks: int) -> WorkerPool:
         if plan.mode == "data":
@@ -191,6 +283,11 @@ class Session(ExitStack):
 
 def _map_job(pool: WorkerPool, target: str, calls: Sequence[tuple[Any, ...]], job: Job) -> list[Any]:
     return _map(pool, target, [(job, *call) for call in calls])
+
+
+def _data_of(config: Config) -> tuple[object, ...]:
+    """Sessions that agree in this have the same rows."""
+    return config.task, config.paths, config.model.metadata, config.train.fine_label
 
 
 def _map(pool: WorkerPool, target: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
-from sessions import prepare
 
+from foldwise.artifacts.models import models_of, sealed
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import Epoch, Fit, FitResult, PredictionRecord, RunRecord
+from foldwise.artifacts.runs import Epoch, Fit, FitResult, RunRecord
 from foldwise.artifacts.task import Task
 from foldwise.config import load_config
+from foldwise.inference.average import average_fits
 from foldwise.session import Session
 
 OUTPUTS = {
@@ -94,12 +95,11 @@ def write_tables(work, kind, metric, rows=300, members=(2.0, 2.0, 0.01)):
 
 def write_run(source, name, skill=2.0, folds=None, epoch_choice="last", predicted=True, overrides=()):
     """What training and predicting would leave, without either. Returns the labels and the predictions."""
-    config = load_config(source, [f"name={name}", *overrides])
-    competition, table = prepare(config)
-    task, run, train = competition.task, Session(config).run, competition.train
-    RunRecord(key=name, recipe={}, images="", config=config.model_dump(mode="json"), task=task).save(
-        run.record
-    )
+    config = load_config(source, [f"name={name}", "predict.tta=none", *overrides])
+    session = Session(config)
+    competition, table, run, today = session.competition, session.folds, session.run, session.lineage.today
+    task, train = competition.task, competition.train
+    RunRecord(key=name, recipe={}, config=config.model_dump(mode="json"), task=task).save(run.record)
     fits = [Fit(fold=fold, seed=0) for fold in (range(table.count) if folds is None else folds)]
     values = guesses(task.kind, competition.labels[train], skill, seed=50 + len(name))
     oof = Predictions(competition.ids[train], values, table.folds)
@@ -113,11 +113,13 @@ def write_run(source, name, skill=2.0, folds=None, epoch_choice="last", predicte
         result = FitResult(
             fit=fit, history=history, device="cpu", cores=1, compiles=None, fallbacks=None, **shared
         )
-        result.save(run.fit(fit).result)
+        run.fit(fit).checkpoint.write_text(f"{name} {fit} {skill}")
+        sealed(run.fit(fit), today.origin(fit), result).save(run.fit(fit).result)
     if predicted:
-        oof.take(oof.ids[np.isin(table.folds, [fit.fold for fit in fits])]).save(run.oof, task)
-        Predictions(competition.ids[competition.test], values[: len(competition.test)]).save(run.test, task)
-        PredictionRecord(
-            key=name, fits=fits, predict=config.predict, views=["plain"], score_without_tta=None, **shared
-        ).save(run.predictions)
+        models = today.on_todays_data(run, models_of(run), own=True)
+        test = Predictions(competition.ids[competition.test], values[: len(competition.test)])
+        for _, rows, file, is_held_out in (*models.oof(config.predict), *models.test(config.predict)):
+            (oof if is_held_out else test).take(competition.ids[rows]).save(file.path, task)
+            file.seal()
+        average_fits(models, config.predict, session.metric)
     return competition.labels[train], values

@@ -1,6 +1,7 @@
 """Run the engine inside the test's own process, which saves starting a child."""
 
 import os
+import pkgutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -16,8 +17,8 @@ from foldwise.config import load_config
 from foldwise.device.plan import choose
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Heartbeat
+from foldwise.runtime.pool import WorkerPool
 from foldwise.session import Session
-from foldwise.training.lineage import sources_for
 
 FOLD_0 = Fit(fold=0, seed=0)
 
@@ -30,8 +31,7 @@ def tiny_config(root, work, *overrides):
 def job_for(config, fit=FOLD_0, **fields):
     session = Session(config)
     session.claim()
-    sources = {fit: sources_for(session.run, config.train, session.competition, session.folds, fit)}
-    return replace(session.job(choose(config.device)), sources=sources, **fields)
+    return replace(session.training_job([fit], choose(config.device)), **fields)
 
 
 def train_here(config, fit=FOLD_0, heartbeat=None, **fields):
@@ -40,6 +40,19 @@ def train_here(config, fit=FOLD_0, heartbeat=None, **fields):
     job = job_for(config, fit, **fields)
     with WorkerContext(choose(config.device), heartbeat or Heartbeat()) as context:
         return job, train_fit(context, job, fit)
+
+
+def work_here(monkeypatch):
+    """Let every command do its workers' part in this process. Returns the calls that it will have made."""
+    calls = []
+
+    def map_here(pool, target, arguments):
+        calls.extend([target.rpartition(":")[2]] * len(arguments))
+        with WorkerContext(pool._plan, Heartbeat()) as context:
+            return [pkgutil.resolve_name(target)(context, *each) for each in arguments]
+
+    monkeypatch.setattr(WorkerPool, "map", map_here)
+    return calls
 
 
 def oof_of(job, fit=FOLD_0):

@@ -1,13 +1,15 @@
 """What a run leaves in data/runs/NAME/, and the records that describe it."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
 from foldwise.artifacts.task import Task
 from foldwise.config.training import PredictConfig
+from foldwise.core.contents import checksum_of
 from foldwise.core.files import Within
 from foldwise.core.records import Record, key_of
 
@@ -15,16 +17,22 @@ from foldwise.core.records import Record, key_of
 class RunRecord(Record):
     """run.json: written when a run starts. No key depends on a path or a device, so runs can travel."""
 
+    FORMAT: ClassVar[int] = 2
+
     key: str
-    """Of everything in the config that shapes the weights, with the tables and the folds."""
-    images: str
-    """The fingerprint of the image files."""
+    """Of the recipe. Format 1's also covers the tables and the folds, which an Origin now does."""
+    images: str | None = None
+    """Format 1's fingerprint of the image files, until the run is adopted."""
     recipe: dict[str, Any]
     """The dotted keys that shape the weights and are not at their defaults."""
     config: dict[str, Any]
     directory: str = ""
     """The working directory that the config's relative paths start from."""
     task: Task
+
+    @property
+    def is_format1(self) -> bool:
+        return self.images is not None
 
     def changed_keys(self, recipe: dict[str, Any]) -> list[str]:
         """Those in which `recipe` would train something else than this run."""
@@ -64,8 +72,13 @@ class Epoch(BaseModel):
 class FitResult(Record):
     """result.json: written last, so its presence means that the fit is finished."""
 
+    FORMAT: ClassVar[int] = 2
+
     fit: Fit
+    checksum: str | None = None
+    """The SHA-256 of the checkpoint. Format 1 had none."""
     score: float | None
+    """As it was at the end of training, by the metric and labels of that day."""
     epoch_choice: Literal["last", "ema", "best"]
     """"best" means that the epoch was picked on the rows that score it, which flatters the score."""
     history: list[Epoch]
@@ -86,8 +99,18 @@ class SplitRecord(Record):
 class PredictionRecord(Record):
     """predictions.json: describes oof.csv and test.csv, which average the fits that it lists."""
 
+    FORMAT: ClassVar[int] = 2
+
     key: str
+    """Of `predict`."""
     fits: list[Fit]
+    models: dict[str, str] = {}  # noqa: RUF012
+    """The checksum of each fit's weights, by its name."""
+    sources: str | None = None
+    """Of the files and the rows that were averaged."""
+    checksums: dict[str, str] = {}  # noqa: RUF012
+    """Of oof.csv and test.csv."""
+    notes: tuple[str, ...] = ()
     predict: PredictConfig
     views: list[str]
     score: float | None
@@ -97,8 +120,14 @@ class PredictionRecord(Record):
 
     @property
     def identity(self) -> str:
-        """Changes with the run, with its TTA and with the fits that are averaged."""
-        return key_of(self.key, sorted(fit.name for fit in self.fits))
+        """Changes with the models that are averaged, and with their TTA."""
+        return key_of(self.key, self.models or sorted(fit.name for fit in self.fits))
+
+    def damaged_files(self, run: "RunFolder") -> list[Path]:
+        files = {run.path / name: checksum for name, checksum in self.checksums.items()}
+        return [
+            path for path, checksum in files.items() if not path.is_file() or checksum_of(path) != checksum
+        ]
 
 
 @dataclass(frozen=True)
@@ -107,6 +136,7 @@ class FitFolder:
     checkpoint = Within("model.safetensors")
     oof = Within("oof.csv")
     """The held-out rows, without TTA."""
+    origin = Within("origin.json")
     result = Within("result.json")
     split = Within("split.json")
     resume = Within("resume")
@@ -143,6 +173,13 @@ class RunFolder:
     def splits(self) -> list[Path]:
         return sorted(self.path.glob("*/split.json"))
 
+    def begun(self) -> list[Fit]:
+        """The fits that have left any work, finished or not."""
+        work = ("*/result.json", "*/model.safetensors", "*/resume/*.pt")
+        names = {path.relative_to(self.path).parts[0] for pattern in work for path in self.path.glob(pattern)}
+        found = filter(None, (re.fullmatch(r"(?:all|fold(\d+))-seed(-?\d+)", name) for name in sorted(names)))
+        return [Fit(fold=int(name[1]) if name[1] else None, seed=int(name[2])) for name in found]
+
     def results(self) -> list[FitResult]:
         """The finished fits."""
-        return [FitResult.load(path) for path in sorted(self.path.glob("*/result.json"))]
+        return [found for fit in self.begun() if (found := FitResult.find(self.fit(fit).result))]

@@ -7,18 +7,27 @@ from dataclasses import dataclass
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.paths import BlendFiles
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import RunFolder
+from foldwise.artifacts.runs import PredictionRecord, RunFolder
+from foldwise.artifacts.task import Task
 from foldwise.blending.assessment import assess, say_blend
 from foldwise.blending.combine import combiner_for
 from foldwise.blending.member_files import MemberReader
-from foldwise.blending.members import Member, Truth, caveats, on_common_rows, read_run, warn_of_other_folds
+from foldwise.blending.members import (
+    Member,
+    Truth,
+    caveats,
+    on_common_rows,
+    read_run,
+    require_same_outputs,
+    warn_of_other_folds,
+)
 from foldwise.blending.plausibility import warn_of_odd_predictions
 from foldwise.config.ensemble import EnsembleConfig, MemberFiles
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
+from foldwise.core.contents import content_key
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.files import atomic, digest_of, locked
-from foldwise.core.plugins import plugin_file
 from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
 from foldwise.data.submission import check_submission, write_submission
@@ -27,7 +36,10 @@ from foldwise.targets import target_for
 
 
 def read_members(
-    options: EnsembleConfig, own: RunFolder, competition: Competition, predict: Callable[[RunFolder], object]
+    options: EnsembleConfig,
+    own: RunFolder,
+    competition: Competition,
+    predict: Callable[[RunFolder], PredictionRecord],
 ) -> list[Member]:
     """`own` is the config's own run. `predict` brings a run's predictions up to date."""
     listed, ids, train = options.members or (own.name,), competition.ids, competition.train
@@ -45,8 +57,8 @@ def read_members(
         if isinstance(entry, MemberFiles):
             found[name] = reader.read(entry, name)
         else:
-            predict(run := own if entry == own.name else _other_run(own, entry))
-            found[name] = read_run(run, name, reader.task, reader.test_ids)
+            run = own if entry == own.name else _other_run(own, entry, reader.task)
+            found[name] = read_run(run, name, predict(run), reader.task, reader.test_ids)
     return [found[name] for name in named]
 
 
@@ -76,14 +88,13 @@ class Blender:
 
     def _judged(self, truth: Truth, members: list[Member]) -> tuple[BlendRecord, Predictions | None]:
         """The stored record if nothing that shapes it has changed, or else a new one and its predictions."""
-        source = plugin_file(self.metric.task.metric.name)
         key = key_of(
             self.metric.task,
-            source and source.read_text(encoding="utf-8"),
+            content_key(self.metric.task.metric.model_dump()),
             self.options.method,
             self.options.weights,
             [truth.ids, truth.labels, truth.folds, truth.groups],
-            [(m.name, m.run, m.key, m.oof.values, m.test and m.test.values) for m in members],
+            [(m.name, m.run, m.key, m.oof.values, m.oof.folds, m.test and m.test.values) for m in members],
         )
         stored = BlendRecord.find(self.files.record)
         if stored and stored.key == key and self.files.oof.is_file():
@@ -124,11 +135,17 @@ def _names(listed: tuple[str | MemberFiles, ...]) -> list[str]:
     return names
 
 
-def _other_run(own: RunFolder, name: str) -> RunFolder:
+def _other_run(own: RunFolder, name: str, task: Task) -> RunFolder:
     if not (run := own.beside(name)).record.is_file():
+        if run.begun():
+            raise InputError(
+                f"ensemble.members: {run.record} is missing.",
+                "Run `make predict` with that run's config, which writes it again.",
+            )
         runs = [other.name for other in own.all_runs()]
         remedy = suggest(name, runs) if runs else "Train it first, with the same paths.data."
         if name.lower().endswith(".csv"):
             remedy = "A member made of files is written {oof: FILE, test: FILE}."
         raise InputError(f'ensemble.members: there is no run "{name}" in {own.path.parent}.', remedy)
+    require_same_outputs(run, task)
     return run

@@ -47,6 +47,8 @@ class Member:
     picked_epoch: bool = False
     """Whether its epoch was picked on its out-of-fold rows."""
     key: str | None = None
+    notes: tuple[str, ...] = ()
+    """How the data has changed since it was trained."""
 
 
 def require_test_rows(test: Predictions, ids: np.ndarray, path: Path) -> None:
@@ -57,45 +59,28 @@ def require_test_rows(test: Predictions, ids: np.ndarray, path: Path) -> None:
         )
 
 
-def is_predicted(run: RunFolder) -> bool:
-    """Whether the run's predictions exist and cover every fit that it has finished."""
-    record = PredictionRecord.find(run.predictions)
-    return bool(record and run.oof.is_file() and {result.fit for result in run.results()} <= set(record.fits))
-
-
 def same_outputs(task: Task, other: Task) -> bool:
-    return (task.kind, task.outputs) == (other.kind, other.outputs)
+    return (task.kind, task.outputs, task.classes) == (other.kind, other.outputs, other.classes)
 
 
-def read_run(run: RunFolder, name: str, task: Task, test_ids: np.ndarray) -> Member:
+def require_same_outputs(run: RunFolder, task: Task) -> None:
     if not same_outputs(task, theirs := RunRecord.load(run.record).task):
+        then, now = (each.classes or each.outputs for each in (theirs, task))
+        is_order = then != now and set(then) == set(now)
         raise InputError(
-            f'ensemble.members: the run "{run.name}" predicts {some(theirs.outputs)} ({theirs.kind}), '
-            f"and this task has {some(task.outputs)} ({task.kind}).",
-            "Blend runs of one competition.",
+            f'ensemble.members: the run "{run.name}" predicts {some(then)} ({theirs.kind}), '
+            f"and this task has {some(now)} ({task.kind}).",
+            "Give task.classes in that run's order." if is_order else "Blend runs of one competition.",
         )
+
+
+def read_run(run: RunFolder, name: str, record: PredictionRecord, task: Task, test_ids: np.ndarray) -> Member:
+    """For a run whose predictions have just been brought up to date, as `record`."""
     test = None
     if len(test_ids):
-        test = load_checked(run, run.test, task)
-        require_test_rows(test, test_ids, run.test)
-    record = PredictionRecord.load(run.predictions)
-    return Member(
-        name, load_checked(run, run.oof, task), test, run.name, record.epoch_choice == "best", record.identity
-    )
-
-
-def load_checked(run: RunFolder, path: Path, task: Task) -> Predictions:
-    try:
-        found = Predictions.load(path, task)
-        whole = found.values.shape[1] == len(task.outputs) and np.isfinite(found.values).all()
-        if whole and pd.Index(found.ids).is_unique:
-            return found
-    except (ValueError, FileNotFoundError):
-        pass
-    raise InputError(
-        f"{path} is missing, or holds NaN, a repeated id or a broken row.",
-        f"Delete {run.predictions} so that the run is predicted again, or leave the run out.",
-    )
+        require_test_rows(test := Predictions.load(run.test, task), test_ids, run.test)
+    oof = Predictions.load(run.oof, task)
+    return Member(name, oof, test, run.name, record.epoch_choice == "best", record.identity, record.notes)
 
 
 def on_common_rows(truth: Truth, members: Sequence[Member]) -> tuple[Truth, list[Member]]:
@@ -138,7 +123,7 @@ def warn_of_other_folds(truth: Truth, members: Sequence[Member]) -> None:
 
 def caveats(everything: Truth, scored: Truth, members: Sequence[Member]) -> tuple[str, ...]:
     """What a reader must know before trusting a score of `members` over `scored`."""
-    found = []
+    found = [note for member in members for note in member.notes]
     if picked := [member.name for member in members if member.picked_epoch]:
         found.append(f"optimistic: the epoch of {some(picked)} was picked on the rows that score it")
     if leaky := [member.name for member in members if _splits_groups(member.oof.folds, scored.groups)]:

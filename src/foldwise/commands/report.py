@@ -28,7 +28,9 @@ from foldwise.session import Session
 def report(config: Config) -> dict[str, Any]:
     session = Session(config)
     truth, metric, files = session.truth, session.metric, session.paths.blend(config.name)
-    runs, left_out = gather(session.run.all_runs(), metric, truth, Config().model_dump(mode="json"))
+    runs, left_out = gather(
+        session.run.all_runs(), session.stored_oof, metric, truth, Config().model_dump(mode="json")
+    )
     blend = _blend(config.name, files, metric.task)
     slug, pipeline = config.task.competition, Pipeline(config.augment, config.recipe.input)
     sent = [entry for entry in read_ledger(session.paths.ledger) if slug in (None, entry.competition)]

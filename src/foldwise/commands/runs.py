@@ -18,7 +18,9 @@ _VERDICTS = {True: "more than noise", False: "within noise", None: "noise unknow
 def runs(config: Config) -> dict[str, Any]:
     session = Session(config)
     truth, metric, slug = session.truth, session.metric, config.task.competition
-    found, left_out = gather(session.run.all_runs(), metric, truth, Config().model_dump(mode="json"))
+    found, left_out = gather(
+        session.run.all_runs(), session.stored_oof, metric, truth, Config().model_dump(mode="json")
+    )
     for reason in left_out:
         console.warn(f"left out: {reason}")
     ranked, shared = standings(found, metric, truth)

@@ -10,7 +10,7 @@ from foldwise.session import Session
 
 def train(config: Config, fold: int | None = None) -> dict[str, Any]:
     with Session(config) as session:
-        run, results = session.run, session.train(fold)
+        run, results = session.run, session.validate(session.train(fold, same_data=True))
     scored = [result for result in results if result.fit.fold is not None]
     metric = session.competition.task.metric.name
     for result in scored:

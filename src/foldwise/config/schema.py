@@ -74,12 +74,16 @@ class Config(Section):
         spec = InputSpec(height, width, stored_size, self.task.images, resize)
         return Recipe(spec, self.augment, self.model, self.train)
 
-    def recipe_keys(self) -> dict[str, Any]:
-        """The recipe's dotted keys that are not at their defaults, in the same form on every machine."""
+    def recipe_settings(self) -> dict[str, Any]:
+        """The recipe's dotted keys that are not at their defaults."""
         tree = self.model_dump(
             mode="json", include=_SHAPES_WEIGHTS, exclude=_CHOOSES_WHAT_AND_WHEN, exclude_defaults=True
         )
-        keys = dict(dotted(portable(tree)))
+        return dict(dotted(tree))
+
+    def recipe_keys(self) -> dict[str, Any]:
+        """`recipe_settings`, in the same form on every machine."""
+        keys = portable(self.recipe_settings())
         if isinstance(self.model.pretrained, Path):
             keys["model.pretrained"] = self.model.pretrained.name
         return keys

@@ -34,6 +34,10 @@ def _hashable(value: Any) -> Any:
     raise TypeError(f"a key cannot hold a {type(value).__name__}")
 
 
+class DamagedRecord(InputError):
+    """Unlike one of a later format, it may be written over."""
+
+
 class Record(BaseModel):
     """Something stored as JSON. To change a format, raise `FORMAT` and teach `migrate` the older ones."""
 
@@ -60,7 +64,7 @@ class Record(BaseModel):
             return cls.model_validate(cls.migrate(fields, version))
         except (ValueError, KeyError, TypeError) as error:
             cause = "a field is missing or wrong" if isinstance(error, ValidationError) else error
-            raise InputError(
+            raise DamagedRecord(
                 f"{source} is damaged ({cause}).", "Restore it, or delete it so that it is built again."
             ) from error
 

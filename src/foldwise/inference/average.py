@@ -1,60 +1,62 @@
 """A run's predictions: the mean of its fits', and what TTA did to their score."""
 
 import math
-from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
 
 import pandas as pd
 
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import FitResult, PredictionRecord, RunFolder
+from foldwise.artifacts.runs import PredictionRecord
 from foldwise.config.training import PredictConfig
 from foldwise.core import console
+from foldwise.core.contents import checksum_of
 from foldwise.core.files import locked
+from foldwise.core.records import DamagedRecord, key_of
 from foldwise.data.competition import Competition
+from foldwise.inference.stored import RunModels
 from foldwise.inference.tta import Views
 from foldwise.metrics.metric import Metric
 
 
-def average_fits(
-    run: RunFolder,
-    results: Sequence[FitResult],
-    options: PredictConfig,
-    key: str,
-    competition: Competition,
-    metric: Metric,
-) -> PredictionRecord:
-    """Write the run's oof.csv and test.csv from what its fits predicted under `key`, unless that is done."""
-    fits, task = [result.fit for result in results], competition.task
-    validated = [run.fit(fit) for fit in fits if fit.fold is not None]
-
-    def mean(files: list[Path]) -> Predictions:
-        return Predictions.mean([Predictions.load(file, task) for file in files])
-
-    def score(oof: Predictions) -> float | None:
-        rows = competition.train[pd.Index(competition.ids[competition.train]).get_indexer(oof.ids)]
-        value = metric(competition.labels[rows], oof.values)
-        return value if math.isfinite(value) else None
-
+def average_fits(models: RunModels, options: PredictConfig, metric: Metric) -> PredictionRecord:
+    """Write the run's oof.csv and test.csv from its fits' files, unless that is done, and score them."""
+    run, competition, task = models.run, models.competition, models.competition.task
+    held_out, test = models.oof(options), models.test(options)
     with locked(run.path):
-        record = PredictionRecord.find(run.predictions) if run.oof.is_file() and run.test.is_file() else None
-        if not record or (record.key, set(record.fits)) != (key, set(fits)):
-            oof = mean([folder.tta(key, "oof") for folder in validated])
+        sources = key_of(task.id, [(checksum_of(r.file.path), r.file.rows.ids) for r in (*held_out, *test)])
+        stored, oof = None, models.mean(held_out)
+        with suppress(DamagedRecord):
+            stored = PredictionRecord.find(run.predictions)
+        for path in (damaged := stored.damaged_files(run) if stored else []):
+            console.warn(f"{path} is missing, cut short or changed, so it is averaged again.")
+        if damaged or not stored or stored.sources != sources:
             run.predictions.unlink(missing_ok=True)
             oof.save(run.oof, task)
-            mean([run.fit(fit).tta(key, "test") for fit in fits]).save(run.test, task)
-            record = PredictionRecord(
-                key=key,
-                fits=fits,
-                predict=options,
-                views=Views.of(options).names,
-                score=score(oof),
-                score_without_tta=score(mean([folder.oof for folder in validated])),
-                epoch_choice=results[0].epoch_choice,
-            )
+            models.mean(test).save(run.test, task)
+        record = PredictionRecord(
+            key=key_of(options),
+            fits=[model.fit for model in models.models],
+            models={model.fit.name: model.checksum for model in models.models},
+            sources=sources,
+            checksums={path.name: checksum_of(path) for path in (run.oof, run.test)},
+            notes=models.notes,
+            predict=options,
+            views=Views.of(options).names,
+            score=score_of(oof, competition, metric),
+            score_without_tta=score_of(models.mean(models.plain()), competition, metric),
+            epoch_choice=models.models[0].result.epoch_choice,
+        )
+        if damaged or record != stored:
             record.save(run.predictions)
     _say_what_tta_did(record, task.metric.name)
     return record
+
+
+def score_of(oof: Predictions, competition: Competition, metric: Metric) -> float | None:
+    """By today's labels."""
+    rows = competition.train[pd.Index(competition.ids[competition.train]).get_indexer(oof.ids)]
+    value = metric(competition.labels[rows], oof.values)
+    return value if math.isfinite(value) else None
 
 
 def _say_what_tta_did(record: PredictionRecord, metric: str) -> None:

@@ -7,24 +7,26 @@ from foldwise.artifacts.runs import Fit
 from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.data.batch import steps_per_epoch
 from foldwise.inference.predict import EvalStep, predict
+from foldwise.inference.stored import Request
 from foldwise.inference.tta import Views
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Stopped
 from foldwise.runtime.job import Job
 
 
-def predict_fit(context: WorkerContext, job: Job, fit: Fit, views: Views, key: str) -> None:
-    """Write a finished fit's predictions, under the `key` of its run and its views."""
-    folder, competition = job.run.fit(fit), job.competition
+def predict_fit(context: WorkerContext, job: Job, fit: Fit, requests: list[Request]) -> None:
+    """Write a finished fit's predictions, each file with its receipt."""
     context.heartbeat.beat("loading a checkpoint", slow=True)
-    model = EvalStep.load(folder.checkpoint, context.device)
-    try:
-        if fit.fold is not None:
-            held_out(context, job, fit, model, views).save(folder.tta(key, "oof"), competition.task)
-        values = _predict_rows(context, job, fit, model, competition.test, views)
-    except Stopped as stop:
-        raise OutOfTime(f"Stopped {stop}, while predicting with {fit}. The training is saved.") from None
-    Predictions(competition.ids[competition.test], values).save(folder.tta(key, "test"), competition.task)
+    model, competition = EvalStep.load(job.run.fit(fit).checkpoint, context.device), job.competition
+    for _, rows, file, is_held_out in requests:
+        try:
+            values = _predict_rows(context, job, fit, model, rows, Views.of(file.options))
+        except Stopped as stop:
+            raise OutOfTime(f"Stopped {stop}, while predicting with {fit}. The training is saved.") from None
+        if context.device.peers.is_main:
+            folds = np.full(len(rows), fit.fold) if is_held_out else None
+            Predictions(competition.ids[rows], values, folds).save(file.path, competition.task)
+            file.seal()
 
 
 def held_out(context: WorkerContext, job: Job, fit: Fit, model: EvalStep, views: Views) -> Predictions:
@@ -44,7 +46,8 @@ def _predict_rows(
         context.heartbeat.check(job.deadline, context.device.peers)
         context.heartbeat.beat("predicting", slow=step < 2, done=step, total=total, title=title)
 
-    values = np.tile(competition.labels.take(job.folds.split(fit.fold).train).mean(), (len(rows), 1))
+    fold = fit.fold if (fit.fold or 0) < job.folds.count else None  # Another run may have more folds.
+    values = np.tile(competition.labels.take(job.folds.split(fold).train).mean(), (len(rows), 1))
     values[usable] = predict([model], context.loader(job), rows[usable], views, competition.columns, beat)
     if not np.isfinite(values).all():
         raise FoldwiseError(

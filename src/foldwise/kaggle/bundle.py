@@ -1,12 +1,12 @@
 """Pack the blend for a code competition's offline rerun. Nothing is sent."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from foldwise.artifacts.blends import BlendMember, BlendRecord
+from foldwise.artifacts.models import is_of_todays_models
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import PredictionRecord, RunRecord
@@ -80,13 +80,14 @@ def _member(
         )
     folder = paths.run(member.run)
     predicted = PredictionRecord.find(folder.predictions)
-    checkpoints = [folder.fit(fit).checkpoint for fit in predicted.fits] if predicted else []
-    if not predicted or predicted.identity != member.key or not all(map(Path.is_file, checkpoints)):
+    if not predicted or predicted.identity != member.key or not is_of_todays_models(folder, predicted):
         raise InputError(
             f"{folder.path} has changed or gone since {paths.blend(blend).record} was made.",
             "Run `make ensemble`, so that the bundle holds the models that were scored.",
         )
-    run = RunRecord.load(folder.record)
+    if damaged := predicted.damaged_files(folder):
+        raise InputError(f"{damaged[0]} is missing, cut short or damaged.", "Run `make ensemble` again.")
+    run, checkpoints = RunRecord.load(folder.record), [folder.fit(fit).checkpoint for fit in predicted.fits]
     model = run.config.get("model", {})
     uploads.carry(model.get("args"))
     if is_plugin(model.get("name", "")):  # A checkpoint names any other model as timm itself does.

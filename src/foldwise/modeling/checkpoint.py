@@ -1,12 +1,14 @@
 """A finished model: one safetensors file, with its ModelSpec in the header."""
 
 import errno
+import json
 import tempfile
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from foldwise.artifacts.origin import LONGEST_HEADER, Origin
 from foldwise.core.errors import InputError
 from foldwise.core.files import atomic
 from foldwise.modeling.backbone import Weights
@@ -16,12 +18,14 @@ from foldwise.modeling.spec import ModelSpec
 _SPEC = "foldwise"
 
 
-def save_checkpoint(path: Path, weights: Weights, spec: ModelSpec) -> None:
+def save_checkpoint(path: Path, weights: Weights, spec: ModelSpec, origin: Origin | None = None) -> None:
+    """With its `origin`, any copy of the file knows which rows it has seen."""
+    header = spec.dumps()
+    if origin and len(text := origin.dumps()) < LONGEST_HEADER / 2:
+        header = json.dumps(json.loads(header) | {"origin": json.loads(text)})
     with atomic(path) as temporary:
         try:
-            save_file(
-                {key: value.contiguous() for key, value in weights.items()}, temporary, {_SPEC: spec.dumps()}
-            )
+            save_file({key: value.contiguous() for key, value in weights.items()}, temporary, {_SPEC: header})
         except SafetensorError as error:
             raise OSError(errno.ENOSPC if "os error" in str(error) else errno.EIO, str(error)) from error
 

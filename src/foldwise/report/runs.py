@@ -1,6 +1,7 @@
 """Every run of this competition, scored alike, with what sets each one apart."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,22 +9,23 @@ import numpy as np
 
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import FitResult, PredictionRecord, RunFolder, RunRecord
-from foldwise.artifacts.task import Task
+from foldwise.artifacts.runs import FitResult, RunFolder, RunRecord
 from foldwise.blending.assessment import assess
 from foldwise.blending.members import (
     Member,
     Truth,
     caveats,
-    is_predicted,
-    load_checked,
     on_common_rows,
     same_outputs,
 )
 from foldwise.config.ensemble import EnsembleConfig
 from foldwise.config.recipe import dotted
 from foldwise.core.errors import InputError
+from foldwise.inference.stored import StoredOof
+from foldwise.inference.tta import Views
 from foldwise.metrics.metric import Metric
+
+ReadOof = Callable[[RunFolder], StoredOof]
 
 PHASES = ("data", "compile", "step", "valid")
 _INCIDENTAL = ("name", "paths.", "ensemble.", "kaggle.", "task.root")
@@ -57,13 +59,13 @@ class Run:
 
 
 def gather(
-    folders: list[RunFolder], metric: Metric, truth: Truth, defaults: dict[str, Any]
+    folders: list[RunFolder], read: ReadOof, metric: Metric, truth: Truth, defaults: dict[str, Any]
 ) -> tuple[list[Run], list[str]]:
     """The runs, best first, and why any other was left out."""
     runs, left_out = [], []
     for folder in folders:
         try:
-            runs.append(_run(folder, metric, truth, defaults))
+            runs.append(_run(folder, read, metric, truth, defaults))
         except InputError as error:
             left_out.append(f"{folder.name}: {error.problem}")
     return sorted(runs, key=lambda run: -metric.merit(run.alone.score if run.alone else None)), left_out
@@ -76,37 +78,27 @@ def differences(runs: list[Run]) -> dict[str, dict[str, str]]:
     return {run.name: {key: run.settings.get(key, "unset") for key in varied} for run in runs}
 
 
-def _run(folder: RunFolder, metric: Metric, truth: Truth, defaults: dict[str, Any]) -> Run:
+def _run(folder: RunFolder, read: ReadOof, metric: Metric, truth: Truth, defaults: dict[str, Any]) -> Run:
     record = RunRecord.load(folder.record)
     if not same_outputs(metric.task, record.task):
-        raise InputError("it predicts another task.")
-    predicted = PredictionRecord.find(folder.predictions) if is_predicted(folder) else None
-    tta = {"predict": predicted.predict.model_dump(mode="json")} if predicted else {}
+        raise InputError("it predicts another task, or its classes in another order.")
+    oof, plain, options, notes = read(folder)
+    tta = {"predict": options.model_dump(mode="json")} if options else {}
     run = Run(folder.name, _settings(record.config | tta, defaults), folder.results())
-    oof = (
-        load_checked(folder, folder.oof, metric.task)
-        if predicted
-        else _from_fits(folder, run.fits, metric.task)
-    )
-    if oof is None:
+    if oof is None or plain is None:
         return run
     if not truth.covered_by(oof).any():
-        raise InputError("it was validated on other rows.")
+        raise InputError("it was validated on other rows or images.")
     picked = any(fit.epoch_choice == "best" for fit in run.fits)
-    scored, members = on_common_rows(truth, [Member(run.name, oof, None, run.name, picked)])
+    scored, members = on_common_rows(truth, [Member(run.name, oof, None, run.name, picked, notes=notes)])
     alone, _ = assess(metric, scored, members, EnsembleConfig())
-    notes = (*caveats(truth, scored, members), *(() if predicted else ("without TTA: not predicted yet",)))
-    run = replace(run, oof=members[0].oof, alone=alone.model_copy(update={"caveats": notes}))
-    if predicted and len(predicted.views) > 1 and record.task.metric == metric.task.metric:
-        gain = metric.merit(predicted.score) - metric.merit(predicted.score_without_tta)
-        return replace(run, tta_gain=gain if np.isfinite(gain) else None)
+    alone = alone.model_copy(update={"caveats": caveats(truth, scored, members)})
+    run = replace(run, oof=members[0].oof, alone=alone)
+    if options and len(Views.of(options).names) > 1:
+        both = scored.where(scored.covered_by(plain))
+        with_tta, without = (metric.merit(metric(both.labels, p.take(both.ids).values)) for p in (oof, plain))
+        return replace(run, tta_gain=with_tta - without if np.isfinite([with_tta, without]).all() else None)
     return run
-
-
-def _from_fits(folder: RunFolder, fits: list[FitResult], task: Task) -> Predictions | None:
-    """The finished folds' own predictions, averaged over seeds."""
-    parts = [load_checked(folder, folder.fit(fit.fit).oof, task) for fit in fits if fit.fit.fold is not None]
-    return replace(Predictions.mean(parts, np.float32), folds=None) if parts else None
 
 
 def _settings(stored: dict[str, Any], defaults: dict[str, Any]) -> dict[str, str]:

@@ -4,8 +4,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import psutil
 
+from foldwise.artifacts.origin import Origin
 from foldwise.artifacts.runs import Fit, RunFolder
 from foldwise.config.images import LoaderConfig
 from foldwise.config.recipe import Recipe
@@ -22,12 +24,15 @@ _LONGEST_RESERVE = 15 * 60.0
 
 @dataclass(frozen=True)
 class Sources:
-    """What a fit takes from earlier runs."""
+    """What a fit is made from, and what of that it takes from earlier runs."""
 
+    origin: Origin
     start: Path | None = None
     """The checkpoint that gives the first weights."""
     teachers: tuple[Path, ...] = ()
     """Test predictions to learn from, by models that never saw the fit's fold."""
+    teachable: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    """The test rows that they may label."""
 
 
 @dataclass(frozen=True)

@@ -1,35 +1,122 @@
-"""Claiming a run's folder: the same config goes on with it, and another one never overwrites it."""
+"""Claiming a run's folder: the same config goes on with it, and another one never overwrites or adopts it."""
 
-import itertools
-import os
-import shutil
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from foldwise.artifacts.runs import RunFolder, RunRecord
-from foldwise.core import console
+import numpy as np
+
+from foldwise.artifacts.models import Model, find_origin, models_of, origin_of
+from foldwise.artifacts.runs import Fit, RunFolder, RunRecord
 from foldwise.core.errors import InputError, some
-from foldwise.core.files import atomic, locked
-
-_MOUNT_DEPTH = 5
-
-
-def claim_run(run: RunFolder, record: RunRecord, resume_from: Path | None, inputs: Path) -> RunRecord:
-    """Earlier work of the same run is taken over from `resume_from`, or else from a notebook's `inputs`."""
-    with locked(run.path):
-        found = RunRecord.find(run.record)
-        if found and _holds_work(run):
-            _require_same(run, found, record)
-            record = record.model_copy(update={"images": found.images or record.images})
-        elif found and found.key != record.key:
-            _require_idle(run)
-        if found != record:
-            record.save(run.record)
-        _adopt_earlier_output(run, record, resume_from, inputs)
-    return record
+from foldwise.core.files import locked
+from foldwise.core.records import DamagedRecord
+from foldwise.runtime.job import Sources
+from foldwise.training.earlier_output import take_over
+from foldwise.training.format1 import Format1, presumed_models
+from foldwise.training.provenance import Provenance, changed_settings
 
 
-def _holds_work(run: RunFolder) -> bool:
-    return any(run.path.glob("*/result.json")) or any(run.path.glob("*/resume/*.pt"))
+@dataclass(frozen=True)
+class Claim:
+    run: RunFolder
+    today: Provenance
+    format1: Format1
+
+    def take(self, record: RunRecord, resume_from: Path | None, inputs: Path) -> None:
+        """Earlier work of the same run is taken from `resume_from`, or else a notebook's `inputs`."""
+        run = self.run
+        with locked(run.path):
+            found = find_record(run)
+            if difference := self._difference(run):
+                raise self._refusal(difference)
+            if found and run.begun():
+                self._adopt(found)
+                record = record.model_copy(update={"key": found.key})
+            elif found and found.key != record.key:
+                _require_idle(run)
+            for other in take_over(run, resume_from, inputs, self._difference):
+                if (theirs := find_record(other)) and theirs.is_format1:
+                    self._adopt(theirs)
+                    record = record.model_copy(update={"key": theirs.key})
+            # A metric that steered a model of format 1 is known only now.
+            if found and found.is_format1 and (difference := self._difference(run)):
+                raise self._refusal(difference)
+            if found != record:
+                record.save(run.record)
+
+    def adopt(self) -> bool:
+        """Bring a run of format 1 up to date, if today's config and data are those that it was made from."""
+        with locked(self.run.path):
+            found = RunRecord.load(self.run.record)
+            if found.is_format1 and not self.format1.difference(found):
+                self._adopt(found)
+                (found := found.model_copy(update={"images": None})).save(self.run.record)
+        return not found.is_format1
+
+    def require_same_data(self) -> None:
+        """Models of one name are all of one state of the data."""
+        for fit in self.run.begun():
+            if changes := self.today.changes(fit, origin_of(self.run, fit)).data:
+                name = self.run.name
+                raise InputError(
+                    f'The run "{name}" cannot be trained on: since {fit} was begun, {some(changes)}.',
+                    f"Train under another name, as in name={name}-2. What {name} has finished stays usable: "
+                    f"with `predict`, in `runs`, and in ensemble.members.",
+                )
+
+    def begin(self, fit: Fit, sources: Sources, skipped: np.ndarray) -> Sources:
+        """Record what `fit` is made from or, if it is under way, hold it to what was recorded."""
+        origin = sources.origin.model_copy(update={"skipped": skipped})
+        with locked(self.run.path):
+            if fit in self.run.begun():
+                recorded = origin_of(self.run, fit)
+                if changed := changed_settings(recorded, origin):
+                    raise self._refusal(f"another {some(changed)}")
+                origin = recorded.model_copy(update={"held_out": origin.held_out})
+            else:
+                origin.save(self.run.fit(fit).origin)
+        return replace(sources, origin=origin)
+
+    def _adopt(self, found: RunRecord) -> None:
+        if found.is_format1:
+            self.format1.adopt(self.run, found)
+
+    def _difference(self, run: RunFolder) -> str:
+        """What makes the work in `run` another run's. Empty if nothing does."""
+        found, fits = find_record(run), run.begun()
+        if found and found.is_format1:
+            unknown = [fit for fit in fits if not find_origin(run.fit(fit))]
+            if unknown and (difference := self.format1.difference(found)):
+                return difference
+            fits = [fit for fit in fits if fit not in unknown]
+        changes = [self.today.changes(fit, origin_of(run, fit)) for fit in fits]
+        if settings := dict.fromkeys(setting for change in changes for setting in change.settings):
+            return f"another {some(settings)}"
+        if folds := next((change.folds for change in changes if change.folds), None):
+            return f"other tables, folds or duplicates: {folds}"
+        if replaced := max((change.replaced for change in changes), default=0):
+            return f"other image files: {replaced:,} training images of one of its models were replaced"
+        return ""
+
+    def _refusal(self, difference: str) -> InputError:
+        name = self.run.name
+        return InputError(
+            f'{self.run.path} holds a run called "{name}" that was trained with {difference}.',
+            f"Undo the change, or give this one its own name, as in name={name}-2.",
+        )
+
+
+def find_record(run: RunFolder) -> RunRecord | None:
+    """A damaged one is as good as none: each model's own origin says what it was made from."""
+    with suppress(DamagedRecord):
+        return RunRecord.find(run.record)
+    return None
+
+
+def open_models(run: RunFolder, today: Provenance) -> list[Model]:
+    record = find_record(run)
+    return presumed_models(run, today) if record and record.is_format1 else models_of(run)
 
 
 def _require_idle(run: RunFolder) -> None:
@@ -37,73 +124,3 @@ def _require_idle(run: RunFolder) -> None:
     for lock in run.path.glob("*/.lock"):
         with locked(lock.parent, wait=False):
             pass
-
-
-def _require_same(run: RunFolder, found: RunRecord, wanted: RunRecord) -> None:
-    if found.key != wanted.key:
-        keys = found.changed_keys(wanted.recipe)
-        changes = [
-            f"{k} ({found.recipe.get(k, 'default')}, now {wanted.recipe.get(k, 'default')})" for k in keys
-        ]
-        difference = f"another {some(changes)}" if changes else "other tables, folds or parent runs"
-    elif found.images and wanted.images and found.images != wanted.images:
-        difference = "other image files"
-    else:
-        return
-    raise InputError(
-        f'{run.path} holds a run called "{run.name}" that was trained with {difference}.',
-        f"Give this one its own name, as in name={run.name}-2, or delete that folder.",
-    )
-
-
-def _adopt_earlier_output(run: RunFolder, record: RunRecord, given: Path | None, inputs: Path) -> None:
-    """Copy in what an earlier notebook did of this same run. Its output is read-only."""
-    candidates = _runs_under(given or inputs, run.name)
-    same = [other for other in candidates if RunRecord.load(other.record).key == record.key]
-    if given and not same:
-        found = "was trained with another config" if candidates else "is not there"
-        raise InputError(
-            f'train.resume_from: the run "{run.name}" {found} in {given}.',
-            "Point it at the earlier output, and keep the name and the config as they were.",
-        )
-    for other in same:
-        if copied := [
-            fit.name for fit in sorted(other.path.glob("*-seed*")) if _adopt(fit, run.path / fit.name)
-        ]:
-            console.say(f"Taking over {some(copied)} from {other.path}.")
-
-
-def _runs_under(root: Path, name: str) -> list[RunFolder]:
-    found, level = [], [root]
-    for _ in range(_MOUNT_DEPTH + 1):
-        found += [
-            run for p in level for run in (p, p / name, p / "runs" / name) if (run / "run.json").is_file()
-        ]
-        # An input can hold 750,000 images, so folders of data are not opened.
-        level = [p for above in level for p in _few_folders(above)]
-    return [RunFolder(path) for path in dict.fromkeys(found) if path == root or path.name == name]
-
-
-def _few_folders(folder: Path, limit: int = 64) -> list[Path]:
-    try:
-        with os.scandir(folder) as entries:
-            first = list(itertools.islice(entries, limit + 1))
-    except OSError:
-        return []
-    return [Path(entry) for entry in first if entry.is_dir()] if len(first) <= limit else []
-
-
-def _adopt(theirs: Path, ours: Path) -> bool:
-    if _progress(theirs) <= _progress(ours):
-        return False
-    files = [path for path in theirs.rglob("[!.]*") if path.is_file()]
-    with locked(ours, wait=False):
-        for file in sorted(files, key=lambda path: path.name == "result.json"):  # It marks the fit finished.
-            with atomic(ours / file.relative_to(theirs)) as temporary:
-                shutil.copyfile(file, temporary)
-    return True
-
-
-def _progress(fit: Path) -> tuple[bool, str]:
-    finished = (fit / "result.json").is_file()
-    return finished, "" if finished else max((path.name for path in fit.glob("resume/*.pt")), default="")

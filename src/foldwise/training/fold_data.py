@@ -35,7 +35,7 @@ class FoldData:
 
 def fold_data_for(job: Job, fit: Fit) -> FoldData:
     split = job.folds.split(fit.fold)
-    labels, taught = _with_pseudo_labels(job, job.sources.get(fit, Sources()))
+    labels, taught = _with_pseudo_labels(job, job.sources[fit])
     train = np.concatenate([split.train, taught])
     data = _fold_data(job.recipe, job.competition, train[job.shards.usable[train]], split.valid, labels)
     if job.recipe.input.scale != "train":
@@ -94,6 +94,7 @@ def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[Labels, np.ndarray]
     labels = Labels.joined([labels.take(slice(len(labels) - len(ids))), Labels.of(taught)])
     confidence = target_for(competition.task).confidence(taught)
     sure = competition.test[confidence >= job.recipe.train.pseudo_labels.min_confidence]
+    sure = np.intersect1d(sure, sources.teachable)
     console.say(f"Pseudo-labels: {len(sure):,} of {len(ids):,} test rows join the training rows.")
     return labels, sure
 

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from foldwise.artifacts.models import sealed
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Epoch, Fit, FitResult, SplitRecord
 from foldwise.core import console
@@ -21,7 +22,7 @@ from foldwise.modeling.backbone import Weights
 from foldwise.modeling.checkpoint import read_checkpoint, save_checkpoint
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Stopped
-from foldwise.runtime.job import Job, Sources
+from foldwise.runtime.job import Job
 from foldwise.targets import metric_for
 from foldwise.training import resume, schedule
 from foldwise.training.fold_data import fold_data_for
@@ -79,7 +80,7 @@ class Trainer:
         self._rate, self._saved_at, self._steps_here = 0.0, time.monotonic(), 0
         self._monitor = Monitor(context, position.seconds)
 
-        start = job.sources.get(fit, Sources()).start
+        start = job.sources[fit].start
         first = read_checkpoint(start)[0] if start else None
         self._state = TrainState(self._train, self._fold_data, context.device, seed_of(*self._key), first)
         rows = f"{len(self._fold_data.train):,} training and {len(self._fold_data.valid):,} validation rows"
@@ -190,10 +191,11 @@ class Trainer:
             fallbacks=list(counters.fallbacks) if counters else None,
         )
         if self._peers.is_main:
-            save_checkpoint(self._folder.checkpoint, self._state.weights(), self._state.spec)
+            origin = self._job.sources[self._fit].origin
+            save_checkpoint(self._folder.checkpoint, self._state.weights(), self._state.spec, origin)
             if self._oof:
                 self._oof.save(self._folder.oof, self._job.competition.task)
-            result.save(self._folder.result)
+            (result := sealed(self._folder, origin, result)).save(self._folder.result)
             shutil.rmtree(self._folder.resume)
         return result
 

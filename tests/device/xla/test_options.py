@@ -6,17 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xla_probes  # noqa: F401  It registers tiny_timm.
-from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here
+from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here, work_here
 
-from foldwise.artifacts.runs import Fit, RunRecord
+from foldwise.artifacts.runs import Fit
 from foldwise.commands.predict import predict
 from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import OutOfTime
-from foldwise.core.records import key_of
 from foldwise.device.plan import choose
-from foldwise.inference.fits import predict_fit
-from foldwise.inference.tta import Views
-from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.runtime.pool import WorkerPool
 
@@ -70,11 +66,9 @@ def configure(toy_root, tmp_path_factory):
 
 def _teach(config):
     """Leave what `predict` would, without a child, where tiny_timm is unknown."""
-    job, _ = train_here(config)
-    key = key_of(RunRecord.load(job.run.record).key, config.predict)
-    with WorkerContext(choose(config.device), Heartbeat()) as context:
-        predict_fit(context, job, FOLD_0, Views.of(config.predict), key)
-    predict(config, fold=0)
+    with pytest.MonkeyPatch.context() as patch:
+        work_here(patch)
+        predict(config, fold=0)
 
 
 def train_on(pool, config):
