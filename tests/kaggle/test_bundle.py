@@ -4,6 +4,7 @@ import os
 import runpy
 import subprocess
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,18 @@ def test_each_image_is_decoded_once_for_all_members_and_views(infer, kaggle, mon
     result, table = infer()
     assert len(seen) == result["predicted"] == 70
     np.testing.assert_allclose(table, pd.read_csv(CSV, index_col=0).iloc[np.arange(70) % 11], atol=1e-5)
+
+
+def test_several_devices_share_every_chunk(infer, kaggle, monkeypatch):
+    batches = Counter()
+    patch_predict(monkeypatch, lambda step, _: batches.update([step.device]))
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
+    enlarge(kaggle, 150)
+    result, table = infer()
+    assert result["device"] == "CPU, 2 cores"
+    first, second = batches.values()
+    assert first / second in (3 / 2, 2 / 3)  # Five batches: two whole chunks, and one for the first alone.
+    np.testing.assert_allclose(table, pd.read_csv(CSV, index_col=0).iloc[np.arange(150) % 11], atol=1e-5)
 
 
 def test_unreadable_images_cost_only_their_own_rows(infer, kaggle, capsys):

@@ -38,6 +38,10 @@ class Paths:
     def folds(self, key: str) -> Path:
         return self.data / "folds" / key
 
+    def plugin(self, key: str) -> Path:
+        """A plug-in that was defined in a notebook."""
+        return self.data / "plugins" / key / "notebook.py"
+
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.data / "runs" / name)
 

@@ -63,7 +63,7 @@ def _predict(
     from foldwise.kaggle.offline.inference import Inference
 
     inference = Inference(record, folder, test)
-    console.say(f"Predicting on {inference.device.label}.")
+    console.say(f"Predicting on {inference.replicas.plan.label}.")
     setup_seconds = monotonic() - started
     try:
         inference.run(deadline=started + USABLE_SHARE * 3600 * hours)
@@ -71,7 +71,7 @@ def _predict(
         write(inference.blend())
     _report_unreadable(list(inference.unreadable.values()), len(test.ids))
     return InferenceRecord(
-        device=inference.device.label,
+        device=inference.replicas.plan.label,
         images=len(test.ids),
         predicted=inference.done,
         unreadable=test.ids[sorted(inference.unreadable)].tolist(),
@@ -81,7 +81,7 @@ def _predict(
         pass_seconds=dict(inference.timing.passes),
         other_seconds=inference.timing.other,
         peak_memory=host.peak_memory_bytes(),
-        peak_device_memory=inference.peak_device_memory(),
+        peak_device_memory=inference.replicas.peak_memory(),
     )
 
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from foldwise.config.images import ImageOptions
 from foldwise.config.section import Many, Section, Spec, one_of
+from foldwise.core.signed_urls import unsigned
 
 Kind = Annotated[str, one_of("foldwise.targets:kinds")]
 Splitter = Literal[
@@ -17,19 +18,20 @@ Splitter = Literal[
     "StratifiedGroupKFold",
     "MultilabelStratifiedKFold",
 ]
+Location = Annotated[str, AfterValidator(unsigned)]
 Remap = dict[str, dict[str, str | None]]
 
 
 class ExtraData(Section):
     """More labelled images, such as an earlier year's. They are trained on and never validated on."""
 
-    root: str | None = Field(
+    root: Location | None = Field(
         None, description="The folder, zip file or URL that holds this data. The default is task.root."
     )
-    train: str | None = Field(
+    train: Location | None = Field(
         None, description="Its table, under its root. Leave it out where there is a folder for each class."
     )
-    train_images: str | None = Field(
+    train_images: Location | None = Field(
         None, description="Its images, under its root. The default is the folder that holds its ids."
     )
     columns: dict[str, str] = Field(
@@ -46,20 +48,22 @@ class TaskConfig(Section):
     competition: str | None = Field(
         None, description="The competition's slug. It is downloaded, or found on Kaggle's mount."
     )
-    root: str | None = Field(
+    root: Location | None = Field(
         None, description="The data: a folder, a zip file or an fsspec URL. It wins over task.competition."
     )
-    train: str | None = Field(None, description="The training table, under the root. Inferred by default.")
-    test: str | None = Field(
+    train: Location | None = Field(
+        None, description="The training table, under the root. Inferred by default."
+    )
+    test: Location | None = Field(
         None, description="The test rows' table, for their metadata. The default is test.csv, if it exists."
     )
-    sample_submission: str | None = Field(
+    sample_submission: Location | None = Field(
         None, description="The table that gives the test ids and the submission's shape. Inferred by default."
     )
-    train_images: str | None = Field(
+    train_images: Location | None = Field(
         None, description="The folder of training images or TFRecords. The default is the one with their ids."
     )
-    test_images: str | None = Field(None, description="The same for the test images.")
+    test_images: Location | None = Field(None, description="The same for the test images.")
     id: str | None = Field(None, description="The column that names each image. Inferred by default.")
     target: Many[str] = Field((), description="The label column, or a list of them. Inferred by default.")
     classes: Many[str] = Field(
@@ -84,7 +88,7 @@ class TaskConfig(Section):
         description='Values to replace, as {column: {old: new}}. "*" stands for every other value. '
         "A label replaced by null drops its row.",
     )
-    duplicates: Many[str] = Field(
+    duplicates: Many[Location] = Field(
         (),
         description="Tables under the root in which each row lists ids of one picture; these stay in one "
         "fold. A name with a * may match no file.",

@@ -12,7 +12,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from foldwise.core import console
+from foldwise.core import console, host, notebook_disks
 from foldwise.core.errors import FoldwiseError
 
 
@@ -96,7 +96,8 @@ def explained_disk_errors(path: Path) -> Iterator[None]:
 def free_bytes(path: Path) -> int:
     """Free space on the disk that holds `path`, or that will once it is made."""
     absolute = path.absolute()
-    return shutil.disk_usage(next(p for p in (absolute, *absolute.parents) if p.exists())).free
+    free = shutil.disk_usage(next(p for p in (absolute, *absolute.parents) if p.exists())).free
+    return min(free, notebook_disks.room(absolute)) if host.on_kaggle() else free
 
 
 def require_space(path: Path, needed: int, what: str) -> None:

@@ -17,12 +17,12 @@ from foldwise.device.plan import DevicePlan
 
 
 class NativeDevice(Device):
-    def __init__(self, plan: DevicePlan) -> None:
+    def __init__(self, plan: DevicePlan, gpu: int | None = None) -> None:
         self.plan, self.cores, self.precision = plan, plan.cores, plan.precision
         self._cuda = plan.kind == "cuda"
         self.target = torch.device("cpu")
         if self._cuda:
-            self.target = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            self.target = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) if gpu is None else gpu)
             torch.cuda.set_device(self.target)
             require_kernels(self.target)
             torch.backends.cudnn.benchmark = True  # Every batch has the same shape.

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from foldwise.artifacts.notebook_plugins import with_saved_plugins
+from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import PredictionRecord, RunFolder, RunRecord
 from foldwise.config import Config, ConfigSource, load_config
 from foldwise.core import host
@@ -14,7 +16,14 @@ from foldwise.core.plugins import plugin_file
 
 
 def open_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
-    """Like `load_config`, and it takes a run's folder too."""
+    """Like `load_config`, and it takes a run's folder and a notebook's plug-ins too."""
+    config = _from_file_or_run(source, overrides)
+    given = config.model_dump(mode="json", exclude_unset=True)
+    saved = with_saved_plugins(given, Paths(config.paths.data, config.paths.submissions), config.name)
+    return config if saved == given else load_config(saved)
+
+
+def _from_file_or_run(source: ConfigSource, overrides: Iterable[str]) -> Config:
     if not (run := run_at(source)):
         return load_config(source, overrides)
     if run.path.parent.name != "runs":

@@ -1,7 +1,6 @@
 """A competition's shards: where they are, whether they are up to date, and packing them if not."""
 
 import shutil
-import tempfile
 import time
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,7 @@ from foldwise.artifacts.origin import Digests
 from foldwise.artifacts.paths import Paths
 from foldwise.config.images import ShardsConfig
 from foldwise.config.input import InputSpec
-from foldwise.core import console, host
+from foldwise.core import console, host, notebook_disks
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.core.files import free_bytes, locked
 from foldwise.core.records import Record, key_of
@@ -23,7 +22,6 @@ from foldwise.data.shards.shard_set import ALIGNMENT, ShardSet, Storage
 from foldwise.data.shards.writer import encode, find_index, is_intact, pack, problems_in
 from foldwise.data.storage import Root, close_archives
 
-_KAGGLE_OUTPUT = Path("/kaggle/working")
 _IMAGES = "images.json"
 _MOST_MEASURED = 32
 # Raw storage is a luxury. It leaves room for checkpoints, and for an estimate that is too low.
@@ -205,10 +203,10 @@ def _home(options: ShardsConfig, usual: Path) -> tuple[Path, str]:
     if options.folder:
         return options.folder.expanduser(), ""
     if host.on_kaggle() and any(
-        usual.resolve().is_relative_to(kept) for kept in (_KAGGLE_OUTPUT, Path.cwd())
+        usual.resolve().is_relative_to(kept) for kept in (notebook_disks.OUTPUT, Path.cwd())
     ):
         why = f"{usual} would be saved with the notebook's output, which holds only 20 GB"
-        return Path(tempfile.gettempdir()) / "foldwise-shards", why
+        return notebook_disks.largest_scratch() / "foldwise-shards", why
     return usual, ""
 
 

@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote
 
 import fsspec
 
+from foldwise.core import signed_urls
 from foldwise.core.errors import InputError
 from foldwise.data.storage.filesystem import FileInfo, is_hidden
 
@@ -78,10 +79,12 @@ class Website(Bucket):
     def _options(self, url: str) -> dict[str, Any]:
         import aiohttp
 
-        return {"client_kwargs": {"timeout": aiohttp.ClientTimeout(sock_connect=30, sock_read=120)}}
+        timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=120)
+        return {"client_kwargs": {"timeout": timeout}, "encoded": True}  # Escaping again breaks a signature.
 
     def kind(self, path: str) -> Literal["file", "folder"] | None:
-        if (page := self._details(f"{path}/")) and page.get("mimetype") == "text/html":
+        page = None if signed_urls.is_signed(path) else self._details(f"{path}/")
+        if page and page.get("mimetype") == "text/html":
             return "folder"
         return "file" if self._details(path) else None
 
@@ -139,7 +142,10 @@ class Website(Bucket):
 
 
 def _escaped(url: str) -> str:
-    return quote(url, safe="/:@%?=&[]")
+    path, mark, query = signed_urls.signed(url).partition("?")
+    if signed_urls.is_signed(url):
+        return quote(path, safe="/:@%=&[]+,") + mark + query
+    return quote(url, safe="/:@%=&[]")
 
 
 def _google_token() -> Any:

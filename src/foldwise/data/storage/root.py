@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
+from foldwise.core import signed_urls
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.data.storage.archive import Archive
 from foldwise.data.storage.filesystem import Disk, FileInfo, FileSystem, UnreadableFile, as_text, is_hidden
@@ -98,16 +99,18 @@ class Root:
             yield self._resolve(location, enter)
         except FoldwiseError:
             raise
-        except FileNotFoundError as error:
-            raise UnreadableFile(location, "there is no such file") from error
+        except FileNotFoundError:
+            raise UnreadableFile(location, "there is no such file") from None
         except (zipfile.BadZipFile, zlib.error, EOFError) as error:
             raise UnreadableFile(location, "its data in the zip is damaged") from error
         except Exception as error:
             if "://" in location:  # Every fsspec back end has exceptions of its own.
+                cause = signed_urls.without_queries(str(error)) or type(error).__name__
                 raise InputError(
-                    f"{location} could not be read: {str(error) or type(error).__name__}",
-                    "Check the URL, the network and your credentials, then run the same command again.",
-                ) from error
+                    f"{location} could not be read: {cause}",
+                    "Check the URL, the network and your credentials, then run the same command again. "
+                    "A signed link expires and is never stored, so give a fresh one.",
+                ) from None
             if isinstance(error, OSError):
                 raise UnreadableFile(error.filename or location, str(error.strerror).lower()) from error
             raise
@@ -159,7 +162,7 @@ def _unchained(location: str) -> str:
 
 
 def _tidy(location: str) -> str:
-    scheme, separator, rest = location.removeprefix("file://").partition("://")
+    scheme, separator, rest = signed_urls.unsigned(location).removeprefix("file://").partition("://")
     if separator:
         return f"{scheme}://{posixpath.normpath(rest)}"
     return posixpath.normpath(posixpath.expanduser(scheme))

@@ -4,33 +4,25 @@ from pathlib import Path
 from time import monotonic
 
 import numpy as np
-import torch
 
 from foldwise.blending.combine import combiner_for
-from foldwise.config.training import DeviceConfig
 from foldwise.core import console
 from foldwise.data.competition import Competition
-from foldwise.device import open_device
 from foldwise.inference import pacing
 from foldwise.inference.files import DecodedFiles
 from foldwise.inference.pacing import Effort, Timing
-from foldwise.inference.predict import EvalStep, predict
 from foldwise.kaggle.mounts import is_rerun
 from foldwise.kaggle.offline.records import BundleRecord
+from foldwise.kaggle.offline.replicas import Replicas
 
-CHUNK = 32
 _WARM_UP_SHARE = 0.05
 
 
 class Inference:
     def __init__(self, bundle: BundleRecord, folder: Path, test: Competition) -> None:
         self._bundle, self._test = bundle, test
-        # The rerun has no TPU, and XLA must not start in a notebook's own process.
-        self.device = open_device(DeviceConfig(kind="cuda" if torch.cuda.is_available() else "cpu", cores=1))
-        self._models = {
-            member.name: [EvalStep.load(folder / path, self.device) for path in member.checkpoints]
-            for member in bundle.members
-        }
+        self.replicas = Replicas({m.name: [folder / path for path in m.checkpoints] for m in bundle.members})
+        self._chunk = self.replicas.chunk
         self._efforts = bundle.full_efforts()
         self._values = {name: np.zeros((len(test.ids), len(bundle.prior))) for name in self._efforts}
         self.done = 0
@@ -40,16 +32,17 @@ class Inference:
         self._watch = pacing.Stopwatch()
 
     def run(self, deadline: float) -> None:
-        count, specs = len(self._test.ids), {name: each[0].spec.input for name, each in self._models.items()}
+        count = len(self._test.ids)
         with (
-            DecodedFiles(self._test.folders, specs.values()) as files,
+            DecodedFiles(self._test.folders, self.replicas.specs.values()) as files,
+            self.replicas,
             console.progress("Predicting", count) as advance,
         ):
             self.unreadable = files.unreadable
-            self._loaders = {name: files.loader(spec, CHUNK) for name, spec in specs.items()}
-            files.start(coming := range(count)[:CHUNK])
+            self.replicas.read_from(files)
+            files.start(coming := range(count)[: self._chunk])
             while rows := coming:
-                files.start(coming := range(rows.stop, count)[:CHUNK])
+                files.start(coming := range(rows.stop, count)[: self._chunk])
                 seconds = self._predict(files, rows)
                 advance(len(rows))
                 if coming and not self._keep_pace(seconds, deadline - monotonic()):
@@ -67,11 +60,8 @@ class Inference:
             values[: self.done] = combiner.predict(parts)
         return values
 
-    def peak_device_memory(self) -> int | None:
-        return torch.cuda.max_memory_reserved() if self.device.is_accelerator else None
-
     def _predict(self, files: DecodedFiles, rows: range) -> float:
-        if rows.start == CHUNK:  # The first chunk paid for warming up.
+        if rows.start == self._chunk:  # The first chunk paid for warming up.
             self._watch = pacing.Stopwatch()
         started = monotonic()
         files.wait(rows)
@@ -90,21 +80,21 @@ class Inference:
         return monotonic() - started
 
     def _predict_member(self, name: str, effort: Effort, rows: range) -> None:
-        started, models = monotonic(), self._models[name][: effort.models]
-        values = predict(models, self._loaders[name], np.array(rows), effort.views, self._test.columns)
+        started = monotonic()
+        values = self.replicas.predict(name, effort, rows, self._test.columns)
         # fp16 can overflow on one odd image, and a single NaN would void the submission.
         if broken := int((~np.isfinite(values)).any(axis=1).sum()):
             console.warn(f"{name} gave no number for {broken} images, which get the prior from it.")
         self._values[name][rows] = np.where(np.isfinite(values), values, self._bundle.prior)
-        self._watch.add(name, monotonic() - started, CHUNK * effort.passes)  # A short chunk is padded.
+        self._watch.add(name, monotonic() - started, self._chunk * effort.passes)  # A short chunk is padded.
 
     def _keep_pace(self, last_chunk: float, left: float) -> bool:
         """Lighten the efforts until the rest fits. False if not even the next chunk does."""
-        if self.done == CHUNK and last_chunk < _WARM_UP_SHARE * left:
+        if self.done == self._chunk and last_chunk < _WARM_UP_SHARE * left:
             return True
         images = len(self._test.ids) - self.done
         efforts = pacing.affordable(self._efforts, self.timing, images, left)
-        if CHUNK * self.timing.of(efforts) > left:
+        if self._chunk * self.timing.of(efforts) > left:
             return False
         if lost := pacing.losses(self._efforts, efforts):
             needed = console.duration(images * self.timing.of(self._efforts))
