@@ -144,6 +144,7 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _command(verb: str, config: ConfigSource, overrides: tuple[str, ...], **options: Any) -> dict[str, Any]:
+    from foldwise.config.unused import unused_keys
     from foldwise.device.plan import is_follower
 
     checked = importlib.import_module("foldwise.saved.config").open_config(config, overrides)
@@ -152,6 +153,8 @@ def _command(verb: str, config: ConfigSource, overrides: tuple[str, ...], **opti
         if verb not in ("train", "predict", "ensemble"):
             return {}
         verb = "train"
+    for sentence in unused_keys(checked):
+        console.warn(sentence)
     try:
         return getattr(importlib.import_module(f"foldwise.commands.{verb}"), verb)(checked, **options)
     except OutOfTime as stop:

@@ -45,11 +45,16 @@ def steps_per_epoch(row_count: int, batch_size: int) -> int:
 
 
 def epoch_order(
-    rows: np.ndarray, batch_size: int, key: tuple[int, ...], weights: np.ndarray | None = None
+    rows: np.ndarray,
+    batch_size: int,
+    key: tuple[int, ...],
+    weights: np.ndarray | None = None,
+    marked: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows of one epoch, shuffled by `key`, and their mask, each shaped (steps, batch_size).
 
-    With `weights` (one for each of `rows`), a row appears in proportion to its weight.
+    With `weights` (one for each of `rows`), a row appears in proportion to its weight. The rows listed in
+    `marked` are spread evenly over the batches.
     """
     rows = np.asarray(rows, np.int64)
     random = _generator(key, 0)
@@ -58,7 +63,12 @@ def epoch_order(
         edges = np.cumsum(weights, dtype=np.float64)
         draws = (np.arange(len(rows)) + random.random()) * (edges[-1] / len(rows))
         rows = rows[np.searchsorted(edges[:-1], draws, side="right")]
-    return in_batches(random.permutation(rows), batch_size)
+    rows = random.permutation(rows)
+    if marked is not None:
+        inside = np.isin(rows, marked)
+        places = np.where(inside, _evenly(inside), _evenly(~inside))
+        rows = rows[np.argsort(places, kind="stable")]
+    return in_batches(rows, batch_size)
 
 
 def in_batches(rows: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -77,6 +87,11 @@ def augment_seeds(shape: tuple[int, ...], key: tuple[int, ...]) -> np.ndarray:
 def core_share(array: np.ndarray, core: int, cores: int) -> np.ndarray:
     """Core `core`'s equal slice of the last axis, which is the batch."""
     return np.split(array, cores, axis=-1)[core]
+
+
+def _evenly(chosen: np.ndarray) -> np.ndarray:
+    """Evenly spaced places between 0 and 1 for the chosen."""
+    return (np.cumsum(chosen) - 0.5) / max(chosen.sum(), 1)
 
 
 def _generator(key: tuple[int, ...], purpose: int) -> np.random.Generator:

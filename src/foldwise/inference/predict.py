@@ -18,6 +18,9 @@ from foldwise.inference.tta import Views
 from foldwise.modeling.checkpoint import load_network
 from foldwise.modeling.spec import ModelSpec
 
+Observer = Callable[[np.ndarray, np.ndarray], None]
+"""Gets the rows of this process in each batch, and their logits from each model's first view."""
+
 
 class EvalStep:
     """The evaluation step of a network that is already on `device`: one graph for every batch and flip."""
@@ -48,7 +51,10 @@ class EvalStep:
 
     def finish(self, started: list[Tensor]) -> np.ndarray:
         """Predictions of shape (len(started), rows, outputs)."""
-        return self.spec.head.predictions(np.stack([self.device.get_rows(logits) for logits in started]))
+        return self.spec.head.predictions(self.logits(started))
+
+    def logits(self, started: list[Tensor]) -> np.ndarray:
+        return np.stack([self.device.get_rows(logits) for logits in started])
 
     @torch.no_grad()
     def _logits(self, inputs: dict[str, Tensor]) -> Tensor:
@@ -64,6 +70,7 @@ def predict(
     views: Views,
     columns: pd.DataFrame,
     before_batch: Callable[[int], None] = lambda step: None,
+    observe: Observer | None = None,
 ) -> np.ndarray:
     """For each of `rows`, the mean over `views` and over `models`, which share one InputSpec.
 
@@ -76,11 +83,16 @@ def predict(
         before_batch(step)
         table = columns.iloc[crops[0].rows]
         logits = [[x for crop in crops for x in m.start(crop.images, views.flips, table)] for m in models]
-        started.append((crops[0].mask, logits))
+        started.append((crops[0].rows, crops[0].mask, logits))
     # Read only now, so that the device never waits for the host between batches.
-    own = [
-        np.mean([model.finish(x).mean(0) for model, x in zip(models, logits, strict=True)], axis=0)[mask]
-        for mask, logits in started
-    ]
+    own = []
+    for batch_rows, mask, logits in started:
+        means = []
+        for model, tensors in zip(models, logits, strict=True):
+            read = model.logits(tensors)
+            if observe:
+                observe(batch_rows[mask], read[0][mask])
+            means.append(model.spec.head.predictions(read).mean(0))
+        own.append(np.mean(means, axis=0)[mask])
     in_order = [share for batch in zip(*models[0].device.peers.gather(own), strict=True) for share in batch]
     return np.concatenate(in_order or [np.empty((0, len(spec.task.outputs)), np.float32)])

@@ -1,14 +1,20 @@
-"""Where an epoch's time goes, and the three things that make XLA slow, each warned of once."""
+"""An epoch's validation loss, where its time goes, and what makes XLA slow, each warned of once."""
 
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+import torch
+
 from foldwise.artifacts.runs import Epoch
 from foldwise.core import console
 from foldwise.core.errors import some
+from foldwise.device.peers import Peers
+from foldwise.modeling.losses import Criterion
 from foldwise.runtime.context import WorkerContext
+from foldwise.targets.matrix import Labels
 
 _DOCTOR = "`make doctor` names the cause and the remedy."
 _EXPECTED_COMPILES = 8
@@ -63,6 +69,25 @@ class Monitor:
         if topic not in self._context.warned:
             self._context.warned.add(topic)
             console.warn(f"{message} {_DOCTOR}")
+
+
+class LossMeter:
+    """The mean loss of the logits that it is shown. It works on the host, so XLA compiles nothing for it."""
+
+    def __init__(self, criterion: Criterion, targets: Labels, peers: Peers) -> None:
+        self._criterion, self._targets, self._peers = criterion, targets, peers
+        self._total, self._count = 0.0, 0
+
+    @torch.no_grad()
+    def add(self, rows: np.ndarray, logits: np.ndarray) -> None:
+        if len(rows):
+            losses = self._criterion(torch.from_numpy(logits), torch.from_numpy(self._targets[rows]))
+            self._total, self._count = self._total + float(losses.sum()), self._count + len(rows)
+
+    def mean(self) -> float | None:
+        """Over all processes."""
+        total, count = np.sum(self._peers.gather((self._total, self._count)), axis=0)
+        return float(total / count) if count and np.isfinite(total) else None
 
 
 def waiting_share(epoch: Epoch) -> float:

@@ -24,6 +24,7 @@ from foldwise.modeling.network import Network, network_for
 from foldwise.modeling.optimizer_state import load_optimizer_state, optimizer_state
 from foldwise.modeling.spec import ModelSpec
 from foldwise.training.fold_data import FoldData
+from foldwise.training.monitor import LossMeter
 
 _AUXILIARY_WEIGHT = 0.3
 """Of an auxiliary classifier's loss, as in GoogLeNet (Szegedy et al., 2015)."""
@@ -84,17 +85,10 @@ class TrainState:
     def reset_loss(self, value: float = 0.0) -> None:
         self._loss_sum.data = self._device.put(np.array(value * self._device.peers.is_main, np.float32))
 
-    @torch.no_grad()
-    def mean_loss(self, batches: list[tuple[np.ndarray, np.ndarray]]) -> float | None:
-        """Over the rows of all processes, from batches of (rows, logits). It is computed on the host."""
+    def loss_meter(self) -> LossMeter:
+        """For validation, with the loss's parameters as they now are."""
         self._host_criterion.load_state_dict(tree_map_only(Tensor, Tensor.cpu, self._criterion.state_dict()))
-        targets, total, count = self._fold_data.targets, 0.0, 0
-        for rows, logits in batches:
-            if len(rows):
-                losses = self._host_criterion(torch.from_numpy(logits), torch.from_numpy(targets[rows]))
-                total, count = total + float(losses.sum()), count + len(rows)
-        total, count = np.sum(self._device.peers.gather((total, count)), axis=0)
-        return float(total / count) if count and np.isfinite(total) else None
+        return LossMeter(self._host_criterion, self._fold_data.targets, self._device.peers)
 
     def weights(self) -> Weights:
         """A copy, on the host, of the weights that predict: the moving average if there is one."""

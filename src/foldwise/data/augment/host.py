@@ -19,12 +19,13 @@ from foldwise.core import plugins
 from foldwise.core.errors import FoldwiseError, InputError
 from foldwise.data.augment.frame import Frame
 
+_LARGE_SIDE = 2048
 _DONE_ON_THE_DEVICE = ("Normalize", "ToFloat", "ToTensor", "ToTensorV2")
 
 
 class HostStep:
-    def __init__(self, spec: Spec, key: str, size: tuple[int, int]) -> None:
-        self.spec, self.key, self.size = spec, key, size
+    def __init__(self, spec: Spec, key: str, size: tuple[int, int], stored_size: int) -> None:
+        self.spec, self.key, self.size, self._stored_size = spec, key, size, stored_size
         self._has_plugin = False
 
     @cached_property
@@ -45,19 +46,36 @@ class HostStep:
         """With one seed, all of a row's items get the same draw."""
         if image.ndim == 4:
             return np.stack([self._each_item(item, seed) for item in image])
-        transform, (height, width, _) = self.transform, image.shape
+        _ = self.transform  # A mistake in building it has its own message.
+        height, width = image.shape[:2]
+        try:
+            result = self._apply(image, seed)
+        except Exception as error:
+            problem = f"{self.key} ({self.spec.name}) failed on an image of {width}x{height}: "
+            problem += f"{type(error).__name__}: {error}"
+            if remedy := self._remedy_for_size(image, seed):
+                raise InputError(problem, remedy) from error
+            raise FoldwiseError(problem, "Correct the transform or its args.") from error
+        return self._checked(result, image)
+
+    def _remedy_for_size(self, image: np.ndarray, seed: int) -> str | None:
+        """None unless the transform works on a larger copy."""
+        times = max(_LARGE_SIDE // max(image.shape[:2]), 2)
+        try:
+            self._apply(image.repeat(times, 0).repeat(times, 1), seed)
+        except Exception:
+            return None
+        if min(image.shape[:2]) == self._stored_size:
+            stored = f"Images are stored shrunk to {self._stored_size} px."
+            return f"{stored} Raise shards.size, or lower the sizes in {self.key}.args."
+        return f"It needs a larger image. Lower the sizes in {self.key}.args, or put PadIfNeeded before it."
+
+    def _apply(self, image: np.ndarray, seed: int) -> Any:
+        transform = self.transform
         if hasattr(transform, "set_random_state"):
             transform.set_random_state(np.random.default_rng(seed), Random(seed))
         with _seeded_globals(seed) if self._has_plugin else nullcontext():
-            try:
-                result = transform(image=image)["image"]
-            except Exception as error:
-                raise FoldwiseError(
-                    f"{self.key} ({self.spec.name}) failed on an image of {width}x{height}: "
-                    f"{type(error).__name__}: {error}",
-                    "Correct the transform or its args.",
-                ) from error
-        return self._checked(result, image)
+            return transform(image=image)["image"]
 
     def _build(self, spec: Spec, key: str) -> Callable[..., Any]:
         if spec.name in _DONE_ON_THE_DEVICE:
@@ -153,6 +171,8 @@ def _construct(factory: plugins.Factory, key: str, args: dict[str, Any]) -> Any:
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
         for name in args.keys() - parameters.keys():
             raise InputError(f'{key}: there is no argument "{name}".', f"It takes: {', '.join(parameters)}.")
+    if "InitSchema" in getattr(factory, "__dict__", ()):  # Or one unfit value resets every argument.
+        args = args | {"strict": True}
     with warnings.catch_warnings(action="ignore"):
         try:
             return plugins.call(factory, key, **args)

@@ -136,4 +136,4 @@ def _step(transform: Spec, key: str, spec: InputSpec) -> FastStep | HostStep:
         size = {"size": (spec.height, spec.width), "ratio": ratio} if "size" in kind.model_fields else {}
         with suppress(ValidationError):  # albumentations either knows these args, or says what is wrong.
             return kind.model_validate(size | transform.args)
-    return HostStep(transform, key, (spec.height, spec.width))
+    return HostStep(transform, key, (spec.height, spec.width), spec.stored_size)

@@ -70,10 +70,11 @@ class Loader(AbstractContextManager["Loader"]):
         key: tuple[int, ...],
         *,
         weights: np.ndarray | None = None,
+        marked: np.ndarray | None = None,
         start_step: int = 0,
     ) -> Iterator[Batch]:
         """One shuffled, augmented epoch: a pure function of the arguments."""
-        steps, mask = epoch_order(rows, self._global_batch, key, weights)
+        steps, mask = epoch_order(rows, self._global_batch, key, weights, marked)
         seeds = augment_seeds(steps.shape, key)
         steps, mask, seeds = (self._own(each[start_step:]) for each in (steps, mask, seeds))
         for step, buffer in enumerate(self._filled(steps, seeds, [Crop()])):
