@@ -33,6 +33,7 @@ class ImageOptions(Section):
         "`train` does so with the fold's training rows. The default is [0, 255] for 8 bits, or else `train`.",
     )
     axes: tuple[Axis, ...] = Field((), description="What an array's axes are, as `[channel, y, x]`.")
+    array: str | None = Field(None, description="Which array to take from a .npz or HDF5 file of several.")
     shape: tuple[PositiveInt, ...] = Field(
         (), description="Of an image that is stored as a flat row of pixels. The default is a square."
     )
@@ -85,6 +86,11 @@ class ImageOptions(Section):
         return self
 
     @property
+    def keeps_values(self) -> bool:
+        """Whether files give their own values, and not an 8-bit picture."""
+        return bool(self.dtype) or self.channels not in (None, 1, 3)
+
+    @property
     def series(self) -> list[list[str]]:
         """For each of a row's series, the patterns of its files. Empty where the id names the only one."""
         return series_of(self.files, self.channels) if self.files else []
@@ -93,6 +99,14 @@ class ImageOptions(Section):
     def stored(self) -> "Stored":
         items = max(len(self.series), 1) * (self.items or 1)
         return Stored(items, self.channels or 3, self.dtype or "uint8")
+
+
+class HookedImages(ImageOptions):
+    """With task.hooks.pixels, in a form that can travel."""
+
+    hook: str
+    """`package.module:function`, or the name of a function in `source`."""
+    source: str | None = None
 
 
 class Stored(NamedTuple):

@@ -15,7 +15,7 @@ from foldwise.core import console
 from foldwise.core.files import atomic
 from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
-from foldwise.data.readers import ImageFiles, UnreadableImage
+from foldwise.data.readers import ImageFiles, UnreadableImage, as_picture
 
 HASH = np.dtype([("exact", "<u8"), ("coarse", "<u8"), ("fine", "<u8", 4)])
 """A digest of the pixels, the usual 64-bit perceptual hash, and 256 more bits from finer detail.
@@ -56,7 +56,7 @@ def find_duplicates(
 def hash_image(image: np.ndarray) -> np.ndarray:
     result = np.zeros((), HASH)
     result["exact"] = int.from_bytes(hashlib.blake2b(image.tobytes(), digest_size=8).digest())
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    grey = cv2.cvtColor(as_picture(image), cv2.COLOR_RGB2GRAY).astype(np.float32)
     thumbnail = cv2.resize(grey, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     if (contrast := float(thumbnail.std())) >= _BLANK_CONTRAST:
         # A smooth or symmetric picture has many coefficients near zero, whose signs are only noise.

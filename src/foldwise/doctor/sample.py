@@ -47,7 +47,7 @@ def _pack_sample(store: ShardStore, folder: Path) -> tuple[TrialImages | None, F
     except FoldwiseError:  # There is no room, which the disk check will say.
         storage = store.storages[-1]
     chosen = present[:: -(-len(present) // _IMAGES)]
-    few = replace(source.folder, ids=source.folder.ids[chosen], lines=source.folder.lines[chosen])
+    few = source.folder.take(chosen)
     shards = pack(ImageFiles([few], files.options, store.cache), folder, store.spec.stored_size, storage)
     finding = _check_images(store, list(problems_in(shards).values()), len(chosen))
     if not len(rows := np.flatnonzero(shards.usable)):

@@ -10,7 +10,7 @@ import numpy as np
 
 from foldwise.blending.members import Truth
 from foldwise.data.augment import Pipeline
-from foldwise.data.readers import shrink
+from foldwise.data.readers import as_picture, shrink
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.base import Target
 
@@ -64,6 +64,6 @@ def _readable(truth: Truth, rows: np.ndarray, read: ReadImage) -> Iterator[tuple
 
 
 def _data_url(image: np.ndarray) -> str:
-    small = cv2.cvtColor(shrink(np.ascontiguousarray(image[..., :3]), _SIDE), cv2.COLOR_RGB2BGR)
+    small = cv2.cvtColor(shrink(as_picture(image), _SIDE), cv2.COLOR_RGB2BGR)
     _, encoded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 82])
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.tobytes()).decode()}"

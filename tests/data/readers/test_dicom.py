@@ -12,7 +12,7 @@ from pydicom.data import get_testdata_file
 from foldwise import InputError
 from foldwise.config.images import ImageOptions
 from foldwise.data.readers import UnreadableImage, shrink
-from foldwise.data.readers.dicom import dicom_tag
+from foldwise.data.readers.dicom_tags import dicom_tag
 from foldwise.data.readers.workers import DecodePool
 
 HOUNSFIELD = np.array([[-1000, 0, 20, 80, 180, 1000]] * 4)

@@ -18,7 +18,7 @@ import foldwise
 from foldwise import FoldwiseError, InputError
 from foldwise.config import load_config
 from foldwise.core import host
-from foldwise.data.readers.files import Source
+from foldwise.data.readers.source import Source
 from foldwise.data.shards import store
 from foldwise.data.shards.store import ShardStore
 from foldwise.session import Session

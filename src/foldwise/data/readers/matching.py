@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cache
+from itertools import product
 
 from foldwise.core.errors import some
 from foldwise.data.readers.reader import readers
@@ -16,16 +17,26 @@ _RECORD_SUFFIXES = tuple(
 
 
 @cache
-def _suffixes() -> set[str]:
-    return {suffix for reader in readers() for suffix in reader.suffixes}
+def _suffixes(*, pictures: bool) -> tuple[str, ...]:
+    return tuple(end for reader in readers() if reader.holds_pictures == pictures for end in reader.suffixes)
+
+
+def is_array(name: str) -> bool:
+    return name.lower().endswith(_suffixes(pictures=False))
 
 
 def is_image(name: str) -> bool:
-    return posixpath.splitext(name)[1].lower() in _suffixes()
+    return name.lower().endswith(_suffixes(pictures=True)) or is_array(name)
+
+
+def images_among(names: Iterable[str]) -> list[str]:
+    """The pictures, or else the arrays: an array beside pictures is something else, such as an embedding."""
+    images = list(filter(is_image, names))
+    return [name for name in images if not is_array(name)] or images
 
 
 def is_slow_to_read(name: str) -> bool:
-    return any(reader.isolated and name.lower().endswith(reader.suffixes) for reader in readers())
+    return is_array(name) or any(each.isolated and name.lower().endswith(each.suffixes) for each in readers())
 
 
 def is_tfrecord(name: str) -> bool:
@@ -35,7 +46,7 @@ def is_tfrecord(name: str) -> bool:
 
 def stem(name: str) -> str:
     """Without an image's extension. Other dots stay: a DICOM UID is full of them."""
-    return name.rpartition(".")[0] if is_image(name) else name
+    return name.removesuffix(".gz").rpartition(".")[0] if is_image(name) else name
 
 
 def composed(name: str) -> str:
@@ -47,8 +58,10 @@ def _loosely(name: str) -> str:
     return stem(composed(name)).lower()
 
 
+Spelling = tuple[Callable[[str], str], Callable[[str], str]]
+
 # From the strictest to the loosest: how an id is spelt, and how a file's path is spelt to meet it.
-_SPELLINGS: tuple[tuple[Callable[[str], str], Callable[[str], str]], ...] = (
+_SPELLINGS: tuple[Spelling, ...] = (
     (str, str),
     (str, stem),
     (str, posixpath.basename),
@@ -70,17 +83,25 @@ def match(ids: Sequence[str], names: Collection[str], folder: str) -> tuple[list
     wanted = [_within(id_, folder) for id_ in ids]
     found: list[str | None] = [None] * len(ids)
     ambiguous: dict[int, str] = {}
-    for spell_id, spell_name in _SPELLINGS:
+    arrays = set(filter(is_array, names))
+    kinds = [[name for name in names if name not in arrays], sorted(arrays)] if arrays else [names]
+    for candidates, (spell_id, spell_name) in _attempts(kinds):
         if not (rows := [row for row, name in enumerate(found) if name is None and row not in ambiguous]):
             break
         taken = set(found)
-        spelt, clashes = _by_spelling((name for name in names if name not in taken), spell_name)
+        spelt, clashes = _by_spelling((name for name in candidates if name not in taken), spell_name)
         for row in rows:
             if (spelling := spell_id(wanted[row])) in clashes:
                 ambiguous[row] = as_text(some([spelt[spelling], *clashes[spelling]]))
             else:
                 found[row] = spelt.get(spelling)
     return found, ambiguous
+
+
+def _attempts(kinds: Sequence[Collection[str]]) -> list[tuple[Collection[str], Spelling]]:
+    """An exact name wins. After that, a picture wins over an array."""
+    exact, *looser = _SPELLINGS
+    return [*product(kinds, [exact]), *product(kinds, looser)]
 
 
 def _by_spelling(

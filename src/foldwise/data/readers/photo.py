@@ -13,6 +13,8 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 from foldwise.config.images import ImageOptions
 from foldwise.data.readers import pixels
 from foldwise.data.readers.reader import Reader, UnreadableImage, check_pixels
+from foldwise.data.readers.tiff import is_tiff, tiff_values
+from foldwise.data.readers.values import Values
 
 # Pillow has only a process-wide limit, which would refuse what task.images.max_pixels allows.
 Image.MAX_IMAGE_PIXELS = None
@@ -49,13 +51,17 @@ class PhotoReader(Reader):
     def recognises(self, data: bytes) -> bool:
         return True  # Only opening the file tells, and `explain` says what else it is.
 
-    def decode(self, data: bytes, size: int, options: ImageOptions) -> np.ndarray:
+    def decode(self, data: bytes, size: int, options: ImageOptions) -> np.ndarray | Values:
+        if is_tiff(data) and (options.keeps_values or options.items):
+            return tiff_values(data, options)
         with Image.open(io.BytesIO(data)) as image:
             if image.format == "EPS":  # Pillow would run it, in Ghostscript.
                 raise UnidentifiedImageError
             check_pixels(*image.size, options.max_pixels)
             if image.format in _JPEG:
                 _check_markers(data)
+            if options.keeps_values:
+                return Values(_upright(_own_values(image, data), _orientation(image)), ("y", "x", "channel"))
             if options.windows and (deep := _deep_colour(image, data)) is not None:
                 return _upright(_over_white(deep, options.windows), _orientation(image))
             return _upright(_shrunk(image, size, options.windows), _orientation(image))
@@ -69,6 +75,8 @@ class PhotoReader(Reader):
             return "it is a web page, not an image"
         if data[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
             return "it is HEIC, which cannot be read; convert it to JPEG"
+        if is_tiff(data):
+            return "it is corrupt, or a TIFF of many bands, which needs task.images.channels and dtype"
         return "it is corrupt, or not an image"
 
 
@@ -112,6 +120,12 @@ def _eight_bit(image: Image.Image, windows: Sequence[pixels.Window]) -> np.ndarr
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image if image.mode in ("RGB", "L") else image.convert("RGB"))
+
+
+def _own_values(image: Image.Image, data: bytes) -> np.ndarray:
+    if (deep := _deep_colour(image, data)) is not None:
+        return deep[..., [2, 1, 0, 3][: deep.shape[2]]]
+    return np.atleast_3d(image.convert("RGB") if image.mode == "P" else image)
 
 
 def _deep_colour(image: Image.Image, data: bytes) -> np.ndarray | None:

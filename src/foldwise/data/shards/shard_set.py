@@ -11,6 +11,7 @@ from typing import Literal
 
 import cv2
 import numpy as np
+from pydantic import Field
 
 from foldwise.config.images import Stored
 from foldwise.core.errors import FoldwiseError
@@ -26,6 +27,8 @@ ALIGNMENT = 64
 
 
 class ShardRecord(Record):
+    FORMAT = 2
+
     source: str
     """The key of the image files that it was made from."""
     length: int
@@ -34,6 +37,8 @@ class ShardRecord(Record):
     """The file's times when its checksum was last right."""
     problems: dict[int, str]
     """Why a row has no image."""
+    filled: dict[int, int] = Field(default_factory=dict)
+    """How many of a row's values were NaN or infinite."""
 
 
 class ShardIndex(Record):
@@ -48,6 +53,8 @@ class ShardIndex(Record):
     lengths: tuple[int, ...]
     skipped: tuple[int, ...]
     stored: Stored = Stored()
+    filled: tuple[int, int] = (0, 0)
+    """How many values were NaN or infinite, and in how many rows."""
 
 
 def shard_path(folder: Path, number: int) -> Path:

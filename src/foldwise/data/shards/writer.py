@@ -65,10 +65,9 @@ def pack(files: ImageFiles, folder: Path, size: int, storage: Storage, key: str 
         images = files.map(store, chain(*todo.values()), size)
         with closing(images), console.progress("Packing", total) as advance:
             for number, rows in todo.items():
-                records[number] = _write(
-                    shard_path(folder, number), rows, images, files.version(rows), advance
-                )
+                records[number] = _write(shard_path(folder, number), rows, images, files, advance)
         whole = [records[number] for number in range(len(shards))]
+        filled = [count for record in whole for count in record.filled.values()]
         index = ShardIndex(
             key=key,
             storage=storage,
@@ -78,6 +77,7 @@ def pack(files: ImageFiles, folder: Path, size: int, storage: Storage, key: str 
             lengths=tuple(record.length for record in whole),
             skipped=tuple(row for record in whole for row in record.problems),
             stored=files.options.stored,
+            filled=(sum(filled), len(filled)),
         )
         if index != find_index(folder):
             index.save(folder / INDEX)
@@ -131,7 +131,7 @@ def _write(
     path: Path,
     rows: range,
     images: Iterator[Packed | UnreadableImage],
-    source: str,
+    files: ImageFiles,
     advance: Callable[[int], None],
 ) -> ShardRecord:
     table, problems, checksum = [], {}, 0
@@ -150,11 +150,12 @@ def _write(
         file.write(entries := np.array(table, dtype=ENTRY_TYPE).tobytes())
     status = path.stat()
     record = ShardRecord(
-        source=source,
+        source=files.version(rows),
         length=status.st_size,
         checksum=zlib.crc32(entries, checksum),
         stamp=_stamp(status),
         problems=problems,
+        filled={row: files.filled[row] for row in rows if row in files.filled},
     )
     record.save(path.with_suffix(".json"))
     return record

@@ -13,7 +13,7 @@ from foldwise.core import console
 from foldwise.core.errors import InputError, some
 from foldwise.core.table import Table
 from foldwise.data.readers import composed, is_image, is_tfrecord
-from foldwise.data.readers.matching import is_slow_to_read
+from foldwise.data.readers.matching import images_among, is_slow_to_read
 from foldwise.data.storage import Root, as_text
 from foldwise.data.tables.table import stems
 
@@ -98,7 +98,7 @@ class Layout:
             console.warn(as_text(f"{place}: left out, as their names are not an image's: {some(others, 3)}."))
         if foreign := [as_text(path) for path in sizes if as_text(path) != path]:
             console.warn(f"{place}: names that are not UTF-8 are read as Windows-1252: {some(foreign, 3)}.")
-        return sorted(map(as_text, filter(is_image, sizes)))
+        return sorted(map(as_text, images_among(sizes)))
 
     def class_folders(self, folder: str | None, key: str) -> tuple[str, Table]:
         """The folder that holds a folder for each class, and the table that says the same."""

@@ -47,8 +47,11 @@ def make_part(
             _refuse_conflicts(table, task.id, at[table[column][at] != table[column][at - 1]], column)
 
     kept = table.take(np.flatnonzero(~again))
-    folder = ImageFolder(root, images, kept[task.id], table.name, kept.frame.index.to_numpy(), key)
-    return Part(folder, labels.take(~again), kept.frame[others], groups[~again], len(at))
+    columns = kept.frame[others]
+    folder = ImageFolder(
+        root, images, kept[task.id], table.name, kept.frame.index.to_numpy(), key, task.id, columns
+    )
+    return Part(folder, labels.take(~again), columns, groups[~again], len(at))
 
 
 def _value(text: str) -> str:
@@ -69,7 +72,7 @@ def _refuse_conflicts(table: Table, id_column: str, rows: np.ndarray, what: str)
 def groups_of(part: Part, group: str, cache: Path) -> np.ndarray:
     if not group.startswith(DICOM_GROUP):
         return part.groups
-    from foldwise.data.readers.dicom import dicom_tag
+    from foldwise.data.readers.dicom_tags import dicom_tag
 
     try:
         return np.asarray(dicom_tag(part.folder, group.removeprefix(DICOM_GROUP), cache), object)

@@ -1,0 +1,86 @@
+"""A bag of a slide's most informative tiles."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from foldwise.data.readers import pixels
+
+_SCORED_SIDE = 32
+"""A tile is scored on about this many pixels a side."""
+_NEAR_ENOUGH = 0.97
+_READ_SIDE = 1024
+
+
+class Resolution(Protocol):
+    shape: tuple[int, int, int]
+    block: tuple[int, int]
+
+    def region(self, top: int, left: int, height: int, width: int) -> np.ndarray: ...
+
+
+class InMemory:
+    """A picture in a format that can only be decoded whole."""
+
+    def __init__(self, image: np.ndarray) -> None:
+        self._image, self.block = image, (1, 1)
+        self.shape = image.shape[0], image.shape[1], image.shape[2]
+
+    def region(self, top: int, left: int, height: int, width: int) -> np.ndarray:
+        return self._image[top : top + height, left : left + width]
+
+
+def best_tiles(levels: Sequence[Resolution], tile: int, count: int, size: int) -> np.ndarray:
+    """(count, side, side, channels), the most informative first. A slide with fewer repeats them.
+
+    `tile` is a side at `levels[0]`. Tiles come from the coarsest level at which they have `size` pixels.
+    """
+    height, width, _ = levels[0].shape
+
+    def coarsest(least: float) -> tuple[Resolution, float]:
+        sides = [(level, tile * level.shape[1] / width) for level in levels]
+        return next((pair for pair in reversed(sides) if pair[1] >= least * _NEAR_ENOUGH), sides[0])
+
+    scores = _scores(*coarsest(_SCORED_SIDE / 2), grid=(-(-height // tile), -(-width // tile)))
+    best = np.argsort(-scores, axis=None, kind="stable")[:count]
+    level, side = coarsest(size)
+    tiles = [_tile(level, *divmod(int(place), scores.shape[1]), side) for place in best]
+    return np.stack(tiles)[np.arange(count) % len(tiles)]
+
+
+def _tile(level: Resolution, row: int, column: int, side: float) -> np.ndarray:
+    top, left, whole = (
+        min(int(row * side), level.shape[0] - 1),
+        min(int(column * side), level.shape[1] - 1),
+        round(side),
+    )
+    part = level.region(top, left, whole, whole)
+    room = [(0, whole - length) for length in pixels.plane_of(part)]
+    return np.pad(part, [*room, (0, 0)], constant_values=255 * _is_brightfield(part))
+
+
+def _scores(level: Resolution, side: float, grid: tuple[int, int]) -> np.ndarray:
+    """The sum of each tile's `_information`, from a few of its pixels. The level is read piece by piece."""
+    scores, step = np.zeros(grid), max(int(side / _SCORED_SIDE), 1)
+    across = level.block[1] * max(_READ_SIDE // level.block[1], 1)
+    down = level.block[0] * max(_READ_SIDE**2 // across // level.block[0], 1)
+    for top in range(0, level.shape[0], down):
+        for left in range(0, level.shape[1], across):
+            piece = level.region(top, left, down, across)[-top % step :: step, -left % step :: step]
+            y, x = (
+                ((start + -start % step + step * np.arange(length)) / side).astype(int).clip(max=cells - 1)
+                for start, length, cells in zip((top, left), piece.shape, grid, strict=False)
+            )
+            np.add.at(scores, np.ix_(y, x), _information(piece))
+    return scores
+
+
+def _information(piece: np.ndarray) -> np.ndarray:
+    """Stain on white glass, where pure black is only padding. In any other kind of image, light on black."""
+    light = np.nan_to_num(piece.sum(2, np.float64), posinf=0, neginf=0)
+    return np.where(light > 0, 3 * 255 - light, 0) if _is_brightfield(piece) else light
+
+
+def _is_brightfield(image: np.ndarray) -> bool:
+    return image.dtype == np.uint8 and image.shape[2] == 3
