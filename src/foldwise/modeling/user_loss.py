@@ -46,7 +46,7 @@ class UserLoss(nn.Module):
                 faults.append(str(error) if isinstance(error, _Unsound) else f"it fails ({brief(error)})")
         raise InputError(
             f"{KEY}: {spec.name} cannot train this task: given logits and targets, {faults[0]}.",
-            f"Choose another {KEY} or correct {KEY}.args. See docs/recipes.md for how a loss is called.",
+            f"Choose another {KEY} or correct {KEY}.args. See docs/models.md for how a loss is called.",
         )
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:

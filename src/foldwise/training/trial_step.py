@@ -23,7 +23,7 @@ from foldwise.training.fold_data import FoldData, trial_data
 from foldwise.training.state import criterion_for, seed_host
 
 _USUAL_SIDES = (32, 64, 224, 256, 299, 384)
-_NO_CURE = "Correct the model or model.args, or choose another model.name. See docs/recipes.md."
+_NO_CURE = "Correct the model or model.args, or choose another model.name. See docs/models.md."
 _RESUME_AFTER = 7
 """Updates: past Lookahead's first, and out of step with any short cycle."""
 
