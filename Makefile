@@ -7,7 +7,7 @@ READY := .venv/.ready
 VERBS := download folds shards train predict ensemble run submit kernel bundle rehearse doctor report runs
 
 .DEFAULT_GOAL := help
-.PHONY: help setup demo test test-all lint bench $(VERBS)
+.PHONY: help setup demo selftest test test-all lint bench $(VERBS)
 
 help: ## List these targets
 	@echo 'make TARGET [CONFIG=$(CONFIG)] [FOLD=0] [SET="key=value ..."]'
@@ -17,6 +17,9 @@ setup: $(READY) ## Create .venv from requirements.txt (every other target does t
 
 demo: $(READY) ## Run the whole pipeline on handwritten digits, with nothing to download
 	@$(BIN)/python -m foldwise.commands.demo $(SET)
+
+selftest: $(READY) ## Check foldwise on this machine's hardware, and write a page for a bug report
+	@$(BIN)/foldwise selftest $(SET)
 
 download: ## Fetch the competition's files from Kaggle
 folds: ## Split the training rows into stratified folds
@@ -46,8 +49,9 @@ $(VERBS): $(READY)
 test: $(READY) ## Run the tests, but for the slow ones [ARGS="-k resume"]
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
-test-all: $(READY) ## Run all of them
+test-all: $(READY) ## Run all of them, and the device tests on Kaggle's and Colab's versions of torch
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	.ci/test-stacks --all
 
 lint: $(READY) ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -19,7 +19,8 @@ from typing import TYPE_CHECKING, Any
 # Python binds a subpackage to its name here when it is first imported. Doing that now lets the verbs of
 # the same names, defined below, keep them.
 import foldwise.doctor
-import foldwise.report  # noqa: F401
+import foldwise.report
+import foldwise.selftest  # noqa: F401
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime
 
@@ -43,6 +44,7 @@ __all__ = [
     "report",
     "run",
     "runs",
+    "selftest",
     "shards",
     "submit",
     "train",
@@ -121,6 +123,11 @@ def rehearse(config: ConfigSource, *overrides: str) -> dict[str, Any]:
 def doctor(config: ConfigSource, *overrides: str, target: str | None = None) -> dict[str, Any]:
     """Run a few real steps and say what would waste the device."""
     return _command("doctor", config, overrides, target=target)
+
+
+def selftest(*overrides: str) -> dict[str, Any]:
+    """Check foldwise on this hardware, and write a page for a bug report. It takes no CONFIG."""
+    return importlib.import_module("foldwise.commands.selftest").selftest(*overrides)
 
 
 def report(config: ConfigSource, *overrides: str) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from foldwise.core.errors import suggest
 
 _VERBS = (
     *("download", "folds", "shards", "train", "predict", "ensemble", "run"),
-    *("submit", "kernel", "bundle", "rehearse", "doctor", "report", "runs"),
+    *("submit", "kernel", "bundle", "rehearse", "doctor", "selftest", "report", "runs"),
 )
 _OPTIONS: dict[str, dict[str, Any]] = {
     "fold": {"type": int, "metavar": "K", "help": "only this fold"},
@@ -33,7 +33,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         verb, options = _choose(arguments)
         with _stdout_to_stderr(arguments.json):
-            result = verb(arguments.config, *arguments.overrides, **options)
+            result = verb(*filter(None, [arguments.config]), *arguments.overrides, **options)
     except foldwise.FoldwiseError as error:
         print(error, file=sys.stderr)
         if arguments.json:
@@ -44,7 +44,8 @@ def main(argv: list[str] | None = None) -> int:
         return 130
     if arguments.json and not console.is_relayed():
         print(json.dumps(_without_nan(result), default=str))
-    return int("stopped" in result or any(found["level"] == "fail" for found in result.get("findings", ())))
+    findings = [*result.get("findings", ()), *result.get("checks", ())]
+    return int("stopped" in result or any(found["level"] == "fail" for found in findings))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,7 +57,9 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("verb", metavar="VERB", help="one of the above")
-    parser.add_argument("config", metavar="CONFIG", help="a YAML file, a run's folder or a shipped name")
+    parser.add_argument(
+        "config", metavar="CONFIG", nargs="?", help="a YAML file, a run's folder or a shipped name"
+    )
     parser.add_argument("overrides", metavar="key=value", nargs="*", default=[], help="as in train.epochs=3")
     for name, settings in _OPTIONS.items():
         parser.add_argument(f"--{name}", default=argparse.SUPPRESS, **settings)
@@ -69,6 +72,11 @@ def _choose(arguments: argparse.Namespace) -> tuple[Callable[..., dict[str, Any]
     if arguments.verb not in _VERBS:
         raise foldwise.InputError(f'There is no verb "{arguments.verb}".', suggest(arguments.verb, _VERBS))
     verb = getattr(foldwise, arguments.verb)
+    if not arguments.config and "config" in inspect.signature(verb).parameters:
+        raise foldwise.InputError(
+            f"foldwise {arguments.verb} needs a CONFIG.",
+            f"Name one, as in `foldwise {arguments.verb} cassava`.",
+        )
     options = {name: value for name, value in vars(arguments).items() if name in _OPTIONS}
     for name in options.keys() - inspect.signature(verb).parameters.keys():
         # `make folds shards train FOLD=0` hands the fold to each verb, and some serve every fold anyway.

@@ -32,6 +32,10 @@ class Paths:
     def ledger(self) -> Path:
         return self.submissions / "ledger.json"
 
+    @property
+    def selftest(self) -> Path:
+        return self.data / "reports" / "selftest.md"
+
     def raw(self, name: str) -> Path:
         return self.data / "raw" / name
 

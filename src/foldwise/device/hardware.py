@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -15,7 +16,15 @@ from foldwise.core.errors import InputError
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _GOOGLE = "0x1ae0"
-_TPU_MODELS = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
+_TPU_MODELS = {
+    "0x0027": "v2 or v3",
+    "0x0056": "0x0056",
+    "0x005e": "v4",
+    "0x0062": "v5p",
+    "0x0063": "v5e",
+    "0x006f": "v6e",
+    "0x0076": "v7",
+}
 
 _STALE = {
     "XRT_TPU_CONFIG": "it belongs to the XRT runtime, which is gone",
@@ -29,22 +38,35 @@ _STALE = {
 }
 
 
-def tpu_chips() -> int:
+def tpu_models() -> list[str]:
+    """One for each chip."""
+
     def read(path: Path) -> str:
         return path.read_text().strip() if path.is_file() else ""
 
-    slots = _PCI_DEVICES.glob("*")
-    return sum(read(slot / "vendor") == _GOOGLE and read(slot / "device") in _TPU_MODELS for slot in slots)
+    found = (read(slot / "device") for slot in _PCI_DEVICES.glob("*") if read(slot / "vendor") == _GOOGLE)
+    return [_TPU_MODELS[device] for device in found if device in _TPU_MODELS]
+
+
+def tpu_chips() -> int:
+    return len(tpu_models())
 
 
 @functools.cache
-def gpus() -> int:
-    """GPUs that torch can use. Another interpreter asks, so that a notebook's kernel holds none of them."""
+def gpu_models() -> list[str]:
+    """Of the GPUs that torch can use. Another interpreter asks, so that a notebook's kernel holds none."""
     if not any(Path("/dev", node).exists() for node in ("nvidiactl", "dxg", "kfd")):
-        return 0
-    script = "import torch; print(torch.cuda.device_count() if torch.cuda.is_available() else 0)"
+        return []
+    script = (
+        "import json; from torch import cuda; count = cuda.device_count() if cuda.is_available() else 0; "
+        "print(json.dumps([cuda.get_device_name(n) for n in range(count)]))"
+    )
     answer = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
-    return int(answer.stdout.split()[-1]) if answer.returncode == 0 else 0
+    return json.loads(answer.stdout.splitlines()[-1]) if answer.returncode == 0 else []
+
+
+def gpus() -> int:
+    return len(gpu_models())
 
 
 def is_out_of_memory(error: Exception) -> bool:
@@ -91,7 +113,9 @@ def torch_tpu_launch_variables(ranks: int, environment: dict[str, str]) -> dict[
             f"TorchTPU cannot start {ranks} chips together ({cause}).",
             "A v5e or a v6e runs on 1, 4 or 8: set device.cores to one of those, or use device.mode=folds.",
         )
-    return json.loads(answer.stdout.splitlines()[-1])
+    with socket.create_server(("localhost", 0)) as free:  # TorchTPU also wants what torchrun would set.
+        master = {"MASTER_ADDR": "localhost", "MASTER_PORT": str(free.getsockname()[1])}
+    return json.loads(answer.stdout.splitlines()[-1]) | master | {"LOCAL_WORLD_SIZE": str(ranks)}
 
 
 @contextmanager

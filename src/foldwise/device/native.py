@@ -29,7 +29,8 @@ class NativeDevice(Device):
             torch.backends.cudnn.allow_tf32 = plan.precision != "fp32"
         if plan.precision == "auto":
             self.precision = self._best_precision()
-        self.peers = join_ranks("nccl" if self._cuda else "gloo") if plan.cores > 1 else Peers()
+        meeting = os.environ.get("FOLDWISE_RENDEZVOUS")  # Unset under torchrun.
+        self.peers = join_ranks("nccl" if self._cuda else "gloo", meeting) if plan.cores > 1 else Peers()
         self._scaler = torch.GradScaler(self.target.type, enabled=self.precision == "fp16")
 
     def _best_precision(self) -> str:

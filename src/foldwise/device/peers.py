@@ -55,10 +55,10 @@ class Peers:
         return int(box)
 
 
-def join_ranks(backend: str) -> Peers:
-    """Meet the other ranks: through a file if foldwise started them, else as torchrun arranged."""
+def join_ranks(backend: str, meeting: str | None = None) -> Peers:
+    """Meet the other ranks: at a file's URI, or else at MASTER_ADDR."""
     rank, count = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group(backend, os.environ.get("FOLDWISE_RENDEZVOUS"), rank=rank, world_size=count)
+    dist.init_process_group(backend, meeting, rank=rank, world_size=count)
     return Peers.joined()
 
 

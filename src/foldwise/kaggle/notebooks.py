@@ -1,11 +1,11 @@
-"""The two notebooks that ship in notebooks/, with their settings filled in."""
+"""The notebooks that ship in notebooks/, with their settings filled in."""
 
 import json
 from importlib import resources
 from typing import Any, Literal
 
 
-def render(kind: Literal["train", "inference"], **settings: Any) -> str:
+def render(kind: Literal["train", "inference", "colab"], **settings: Any) -> str:
     notebook = json.loads((resources.files("foldwise") / "notebooks" / f"{kind}.ipynb").read_bytes())
     for cell in notebook["cells"]:
         cell["source"] = "".join(cell["source"])  # Kaggle does not take a list of lines.

@@ -27,8 +27,10 @@ def _link_over_gloo(module):
     start, reduce = dist.init_process_group, dist.all_reduce
 
     def init_process_group(backend, *args, **kwargs):
-        assert backend != "tpu_dist" or len(os.environ["TORCH_TPU_SLICEBUILDER_ADDRESSES"].split(",")) > 1
+        assert backend == "tpu_dist" and "," in os.environ["TORCH_TPU_SLICEBUILDER_ADDRESSES"]
         start("gloo", *args, **kwargs)
+        for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE"):  # The plugin cannot run a program of several ranks.
+            del os.environ[name]
 
     def all_reduce(tensor, *args, **kwargs):
         with torch._C.DisableTorchFunction():
