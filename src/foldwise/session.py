@@ -15,10 +15,10 @@ from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import Fit, FitResult, PredictionRecord, RunFolder, RunRecord
 from foldwise.blending.blend import Blender, read_members
 from foldwise.blending.members import Truth
-from foldwise.config import Config, load_config
+from foldwise.config import Config
 from foldwise.core import console, host
 from foldwise.core.errors import InputError, OutOfTime, some
-from foldwise.core.records import DamagedRecord, key_of
+from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
 from foldwise.data.folds.store import FoldStore
@@ -38,8 +38,10 @@ from foldwise.kaggle.package import Package
 from foldwise.metrics.metric import Metric
 from foldwise.runtime.job import Job, deadline
 from foldwise.runtime.pool import WorkerPool, Workers
+from foldwise.saved.config import config_of
 from foldwise.targets import metric_for
 from foldwise.training.claim import Claim, find_record, open_models
+from foldwise.training.earlier_output import earlier_copies
 from foldwise.training.format1 import Format1
 from foldwise.training.lineage import Lineage
 from foldwise.training.provenance import Provenance
@@ -80,7 +82,9 @@ class Session(ExitStack):
 
     @cached_property
     def fold_store(self) -> FoldStore:
-        config, runs = self.config, list(dict.fromkeys([self.run, *self.run.all_runs()]))
+        config, run = self.config, self.run
+        copies = earlier_copies(config.train.resume_from or mounts.inputs(), run.name)
+        runs = list(dict.fromkeys([run, *copies, *run.all_runs()]))
         return FoldStore(config.folds, config.task, self.root, self.shard_store, self.paths, runs)
 
     @cached_property
@@ -262,12 +266,9 @@ class Session(ExitStack):
                         return
 
     def _config_of(self, run: RunFolder) -> Config:
-        ours, theirs = self.config, load_config(RunRecord.load(run.record).config)
+        ours, theirs = self.config, config_of(run)
         here: dict[str, Any] = {"name": run.name, "paths": ours.paths, "device": ours.device}
         here["shards"] = theirs.shards.model_copy(update={"folder": ours.shards.folder})
-        with suppress(DamagedRecord):
-            if predicted := PredictionRecord.find(run.predictions):
-                here["predict"] = predicted.predict
         return theirs.model_copy(update=here)
 
     @cached_property

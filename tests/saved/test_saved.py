@@ -107,6 +107,15 @@ def test_arrays_folders_and_embeddings(project):
             model.predict([paths[0], bad])
 
 
+def test_damaged_weights_are_never_loaded(project):
+    foldwise.train(run := project / "data/runs/toy")
+    weights = run / "fold1-seed0/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
+    for use in (foldwise.load, lambda run: foldwise.predict(run, images=photos(project)[0].parent)):
+        with pytest.raises(InputError, match=r"fold1-seed0/model.safetensors is damaged"):
+            use(run)
+
+
 def test_a_model_with_table_columns_asks_for_them(toy_root, tmp_path):
     root = shutil.copytree(toy_root, tmp_path / "root")
     table = pd.read_csv(root / "train.csv")

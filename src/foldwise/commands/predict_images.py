@@ -7,7 +7,7 @@ from typing import Any
 
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import RunRecord
-from foldwise.config import ConfigSource, load_config
+from foldwise.config import ConfigSource
 from foldwise.core import console
 from foldwise.core.errors import InputError, some
 from foldwise.core.files import atomic
@@ -15,7 +15,7 @@ from foldwise.core.records import key_of
 from foldwise.device.plan import choose
 from foldwise.inference.loose import LooseImages
 from foldwise.runtime.pool import Workers
-from foldwise.saved.config import checkpoints_of, config_of, run_at
+from foldwise.saved.config import checkpoints_of, config_of, open_config, run_at
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -24,12 +24,13 @@ def predict_images(
     source: ConfigSource, overrides: Sequence[str], images: str, table: Path | None, fold: int | None
 ) -> dict[str, Any]:
     run = run_at(source)
-    config = config_of(run, overrides) if run else load_config(source, overrides)
+    config = config_of(run, overrides) if run else open_config(source, overrides)
     if not run or run.name != config.name:
         run = Paths(config.paths.data, config.paths.submissions).run(config.name)
     checkpoints, loose = checkpoints_of(run, fold), LooseImages.under(images)
     record = RunRecord.load(run.record)
-    trained, asked = config_of(run).recipe_keys(), config.recipe_keys()
+    # A run's own config names a plug-in's file as it is today, which its checkpoints do not need.
+    trained, asked = config_of(run).recipe_keys() if run_at(source) else record.recipe, config.recipe_keys()
     if changed := sorted(key for key in trained | asked if trained.get(key) != asked.get(key)):
         raise InputError(
             f"{run.path} was trained with another {some(changed)} than this config has.",

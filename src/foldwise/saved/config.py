@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from foldwise.artifacts.models import usable_checkpoint
 from foldwise.artifacts.notebook_plugins import with_saved_plugins
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import PredictionRecord, RunFolder, RunRecord
@@ -13,6 +15,9 @@ from foldwise.config import Config, ConfigSource, load_config
 from foldwise.core import host
 from foldwise.core.errors import InputError, some
 from foldwise.core.plugins import plugin_file
+from foldwise.core.records import DamagedRecord
+
+_TIMM_FOLDER = "local-dir:"
 
 
 def open_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
@@ -57,18 +62,19 @@ def config_of(run: RunFolder, overrides: Iterable[str] = ()) -> Config:
     tree = move.applied(stored.model_dump(exclude_unset=True, exclude=outdated))
     if (root := stored.task.root) and "://" not in root:
         tree["task"]["root"] = str(move.found(Path(root)))
-    if predicted := PredictionRecord.find(run.predictions):
-        tree["predict"] = predicted.predict.model_dump(exclude_defaults=True)
+    with suppress(DamagedRecord):  # Predictions can be made again.
+        if predicted := PredictionRecord.find(run.predictions):
+            tree["predict"] = predicted.predict.model_dump(exclude_defaults=True)
     paths = {"data": move.output(stored.paths.data), "submissions": move.output(stored.paths.submissions)}
     return load_config(tree | {"name": run.name, "paths": paths}, overrides)
 
 
 def checkpoints_of(run: RunFolder, fold: int | None) -> list[Path]:
     """Of every finished model, or of one fold's."""
-    if not (fits := [result.fit for result in run.results() if fold in (None, result.fit.fold)]):
+    if not (results := [result for result in run.results() if fold in (None, result.fit.fold)]):
         which = "" if fold is None else f" for fold {fold}"
         raise InputError(f"{run.path} holds no finished model{which}.", "Train it first.")
-    return [run.fit(fit).checkpoint for fit in fits]
+    return [usable_checkpoint(run, result) for result in results]
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,8 @@ class _Move:
         if isinstance(value, str) and (file := plugin_file(value)):
             found = self.found(file)
             return value if found == file else f"{found}:{value.rpartition(':')[2]}"
+        if isinstance(value, str) and value.startswith(_TIMM_FOLDER):
+            return _TIMM_FOLDER + self.applied(Path(value.removeprefix(_TIMM_FOLDER))).as_posix()
         if isinstance(value, Path) or (isinstance(value, str) and value.startswith("/")):
             return type(value)(self.found(Path(value)))
         return value

@@ -22,7 +22,7 @@ def take_over(
 
     They may be read-only.
     """
-    differences = {other: difference(other) for other in _runs_under(given or inputs, run.name)}
+    differences = {other: difference(other) for other in earlier_copies(given or inputs, run.name)}
     same = [other for other, found in differences.items() if not found]
     # Once its work is here, the folder that it came from may go.
     if given and not same and (differences or not run.begun()):
@@ -47,7 +47,7 @@ def take_over(
     return same
 
 
-def _runs_under(root: Path, name: str) -> list[RunFolder]:
+def earlier_copies(root: Path, name: str) -> list[RunFolder]:
     found, level = [], [root]
     for _ in range(_MOUNT_DEPTH + 1):
         found += [
