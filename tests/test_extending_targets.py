@@ -122,7 +122,11 @@ def test_a_new_combiner_is_scored_and_submitted(tmp_path):
 @pytest.mark.parametrize(
     ("key", "choices"),
     [
-        ("task.kind", "'binary', 'multiclass', 'multilabel' or 'regression'"),
+        (
+            "task.kind",
+            "'binary', 'multiclass', 'multihead', 'multilabel', 'ordinal', 'regression', 'soft' "
+            "or 'uncertain'",
+        ),
         ("ensemble.method", "'greedy', 'mean' or 'rank'"),
     ],
 )

@@ -15,6 +15,7 @@ from foldwise.modeling.losses import Criterion, _tempered_softmax
 from foldwise.modeling.mixing import draw_mix, mixed
 from foldwise.modeling.spec import Metadata
 from foldwise.targets import target_for
+from foldwise.targets.matrix import Labels
 from foldwise.training.schedule import rate_factor
 
 LOGITS = torch.randn(6, 4, generator=torch.Generator().manual_seed(0)) * 3
@@ -109,5 +110,5 @@ def test_missing_and_unseen_metadata_are_flagged():
 
 def test_balanced_sampling_gives_each_class_the_same_total():
     task = Task(id="id", kind="binary", outputs=("y",), targets=("y",), metric=Spec(name="auc"))
-    weights = target_for(task).sampling_weights(np.float32([[0], [0], [0], [1]]))
+    weights = target_for(task).sampling_weights(Labels.of(np.float32([[0], [0], [0], [1]])))
     assert weights[:3].sum() == pytest.approx(weights[3])

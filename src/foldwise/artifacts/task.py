@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from foldwise.config.heads import Kind
 from foldwise.config.section import Spec
-from foldwise.config.task import Kind
 
 
 class Task(BaseModel, frozen=True):
@@ -25,8 +25,21 @@ class Task(BaseModel, frozen=True):
     """How the table writes labels: one column, a column an output, a list of names, a row an output."""
     metric: Spec
     classes: tuple[str, ...] = ()
-    """For a binary task whose table does not write 0 and 1: what it writes for negative and positive."""
+    """For a binary task whose table does not write 0 and 1: what it writes for negative and positive.
+    For an ordinal one, the grades from the lowest."""
     separator: str = " "
     """Between the names in a list. A space stands for any of the usual separators when a list is read."""
     numbered: bool = False
     """Whether the submission takes a class's place in `outputs`, and not its name."""
+    bounds: tuple[float, float] | None = None
+    heads: tuple["Head", ...] = ()
+    """Each has a run of the outputs, in order. A row's labels are NaN for a head that it has no label for."""
+
+
+class Head(BaseModel, frozen=True):
+    name: str
+    task: Task
+    weight: float = 1.0
+    """In the score."""
+    auxiliary: bool = False
+    """Whether it is only learned from, and neither predicted nor scored."""

@@ -62,7 +62,7 @@ def combiner_for(task: Task, method: Method, weights: Sequence[float] | np.ndarr
 
 def is_order_only(task: Task) -> bool:
     """Whether the metric sees only the order of the rows, so that ranks may be submitted."""
-    return task.metric.name == "auc"
+    return task.metric.name in ("auc", "partial_auc")
 
 
 def weighted_mean(weights: np.ndarray, values: Sequence[np.ndarray]) -> np.ndarray:

@@ -115,6 +115,8 @@ def _values(frame: pd.DataFrame, name: str, columns: list[str], task: Task) -> n
 
 def _as_probabilities(values: np.ndarray, task: Task, path: Path) -> np.ndarray:
     target = target_for(task)
+    if target.has_heads:
+        return np.hstack([_as_probabilities(values[:, p.columns], p.target.task, path) for p in target.parts])
     if not target.has_classes or not len(values):
         return values
     low, high = values.min(), values.max()

@@ -5,11 +5,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from foldwise.config.heads import Bounds, Kind, ScoredHead
 from foldwise.config.images import ImageOptions
-from foldwise.config.section import Many, Section, Spec, one_of
+from foldwise.config.section import Many, Section, Spec
 from foldwise.core.signed_urls import unsigned
 
-Kind = Annotated[str, one_of("foldwise.targets:kinds")]
 Splitter = Literal[
     "foldwise",
     "KFold",
@@ -83,6 +83,14 @@ class TaskConfig(Section):
         None, description="Inferred by default, from the labels, the sample submission and the metric."
     )
     metric: Spec | None = Field(None, description="The competition's metric. The default follows the kind.")
+    bounds: Bounds | None = Field(
+        None, description="The range of an amount, as [0, 100]. It is then learned by cross-entropy."
+    )
+    heads: dict[str, ScoredHead] = Field(
+        default_factory=dict,
+        description="Several labels of their own kinds, by name, as `{root: multiclass, age: regression}`. "
+        "A name with a * makes a head of each column that it fits. See docs/labels.md.",
+    )
     remap: Remap = Field(
         default_factory=dict,
         description='Values to replace, as {column: {old: new}}. "*" stands for every other value. '

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from foldwise.config.heads import TrainedHead
 from foldwise.config.input import Resize
 from foldwise.config.section import Many, Probability, Section, Spec
 
@@ -81,6 +82,11 @@ class TrainConfig(Section):
     fine_label: str | None = _key(
         None, "A column with finer classes to train on. Their probabilities are summed into the task's."
     )
+    heads: dict[str, TrainedHead] = Field(
+        default_factory=dict,
+        description="Each head's own loss and weight, by name. A name that is not one of the task's heads is "
+        "a column to learn as an auxiliary head, which is not predicted or scored. See docs/labels.md.",
+    )
     mixup: float = _key(0.0, "Mixup's alpha; 0 is off.", ge=0)
     cutmix: float = _key(0.0, "CutMix's alpha; 0 is off. With both on, each takes half of the batches.", ge=0)
     mix_probability: Probability = _key(1.0, "The share of batches that are mixed.")
@@ -114,6 +120,12 @@ class TrainConfig(Section):
     resume_from: Path | None = _key(
         None, "A folder with an earlier copy of this run to go on from. Kaggle's inputs are searched anyway."
     )
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The table's other columns that may be learned beside the task's labels."""
+        heads = (column for name, head in self.heads.items() for column in head.target or (name,))
+        return (*filter(None, [self.fine_label]), *heads)
 
 
 class PredictConfig(Section):

@@ -12,6 +12,7 @@ from foldwise.inference.tta import Views
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Stopped
 from foldwise.runtime.job import Job
+from foldwise.targets import target_for
 
 
 def predict_fit(context: WorkerContext, job: Job, fit: Fit, requests: list[Request]) -> None:
@@ -47,7 +48,8 @@ def _predict_rows(
         context.heartbeat.beat("predicting", slow=step < 2, done=step, total=total, title=title)
 
     fold = fit.fold if (fit.fold or 0) < job.folds.count else None  # Another run may have more folds.
-    values = np.tile(competition.labels.take(job.folds.split(fold).train).mean(), (len(rows), 1))
+    prior = target_for(competition.task).prior(competition.labels.take(job.folds.split(fold).train))
+    values = np.tile(prior, (len(rows), 1))
     values[usable] = predict([model], context.loader(job), rows[usable], views, competition.columns, beat)
     if not np.isfinite(values).all():
         raise FoldwiseError(

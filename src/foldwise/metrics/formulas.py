@@ -1,4 +1,4 @@
-"""The built-in metrics. A new one is one more function here, under `@built_in`.
+"""The common metrics, and what all built-in ones share. A new one is one more function under `@built_in`.
 
 A blend is scored thousands of times, by the search and by the bootstrap, and scikit-learn's input checks
 cost more than the sums. So each formula does its sorting or its row losses once and returns a `Tally`, which
@@ -7,8 +7,9 @@ scores any resample of those rows. The tests hold every one to scikit-learn.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -22,7 +23,24 @@ Tally = Callable[[Counts], float]
 Formula = Callable[..., Tally]
 Thresholds = Sequence[float] | np.ndarray | None
 
-_CLIP = 1e-15  # Kaggle's bound on a probability in log loss.
+CLIP = 1e-15  # Kaggle's bound on a probability in log loss.
+
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Part(Generic[T_co]):
+    """One head of a task."""
+
+    name: str
+    target: T_co
+    columns: slice
+    weight: float = 1.0
+
+    def known(self, labels: np.ndarray) -> np.ndarray:
+        """Which rows have a label for it."""
+        return ~np.isnan(labels[:, self.columns.start])
 
 
 class Outputs(ABC):
@@ -34,9 +52,20 @@ class Outputs(ABC):
     """Whether a row has exactly one class."""
     one_hot: ClassVar[bool] = False
     """Whether each of those classes has a column. If not, there are two, and the column is the second's."""
+    has_shares: ClassVar[bool] = False
+    """Whether a label may be shared between the classes."""
+    has_grades: ClassVar[bool] = False
+    has_spread: ClassVar[bool] = False
+    """Whether the second output is the first's standard deviation."""
+    has_heads: ClassVar[bool] = False
 
     def __init__(self, task: Task) -> None:
         self.task = task
+
+    @property
+    @abstractmethod
+    def parts(self) -> Sequence["Part[Outputs]"]:
+        """Its heads."""
 
     @abstractmethod
     def decide(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
@@ -52,6 +81,9 @@ class BuiltIn(NamedTuple):
     fits: Callable[[type[Outputs]], bool] = lambda outputs: outputs.has_classes
     higher_is_better: bool = True
     needs_decisions: bool = False
+    takes_shares: bool = False
+    """Otherwise it is given the likeliest class of a soft label."""
+    joins_heads: bool = False
 
 
 BUILT_IN: dict[str, BuiltIn] = {}
@@ -61,9 +93,13 @@ def built_in(**needs: Any) -> Callable[[Formula], BuiltIn]:
     return lambda formula: BUILT_IN.setdefault(formula.__name__, BuiltIn(formula, **needs))
 
 
-@built_in(needs_decisions=True)
+def _has_amounts(outputs: type[Outputs]) -> bool:
+    return not (outputs.one_hot or outputs.has_spread or outputs.has_heads)
+
+
+@built_in(fits=lambda outputs: outputs.has_classes or outputs.has_grades, needs_decisions=True)
 def accuracy(outputs: Outputs, labels: np.ndarray, chosen: np.ndarray) -> Tally:
-    return _mean_of(_row_sums(np.abs(labels - chosen)) == 0)
+    return mean_of(row_sums(np.abs(labels - chosen)) == 0)
 
 
 @built_in(fits=lambda outputs: outputs.exclusive, needs_decisions=True)
@@ -72,8 +108,21 @@ def balanced_accuracy(outputs: Outputs, labels: np.ndarray, chosen: np.ndarray) 
     hits = labels * chosen
 
     def tally(counts: Counts) -> float:
-        support = _totals(labels, counts)
-        return float(np.mean(_totals(hits, counts)[support > 0] / support[support > 0]))
+        support = totals(labels, counts)
+        return float(np.mean(totals(hits, counts)[support > 0] / support[support > 0]))
+
+    return tally
+
+
+@built_in(fits=lambda outputs: outputs.exclusive, needs_decisions=True)
+def recall(outputs: Outputs, labels: np.ndarray, chosen: np.ndarray) -> Tally:
+    """Macro recall. Unlike in balanced accuracy, a class that is only predicted counts, as 0."""
+    labels, chosen = outputs.as_classes(labels), outputs.as_classes(chosen)
+    parts = (labels * chosen, labels, chosen)
+
+    def tally(counts: Counts) -> float:
+        hits, actual, claimed = (totals(part, counts) for part in parts)
+        return float(np.mean((hits / np.maximum(actual, 1))[actual + claimed > 0]))
 
     return tally
 
@@ -114,21 +163,24 @@ def _column_auc(positive: np.ndarray, values: np.ndarray) -> Tally:
     return tally
 
 
-@built_in(higher_is_better=False)
+@built_in(higher_is_better=False, takes_shares=True)
 def log_loss(
     outputs: Outputs, labels: np.ndarray, values: np.ndarray, weights: Mapping[str, float] | None = None
 ) -> Tally:
-    weight = _output_weights(outputs.task, weights or {})
-    values = np.clip(values.astype(np.float64), _CLIP, 1 - _CLIP)
+    weight = output_weights(outputs.task, weights or {})
+    values = np.clip(values.astype(np.float64), CLIP, 1 - CLIP)
+    if outputs.has_shares:
+        losses, row_weights = -(labels * np.log(values / row_sums(values)[:, None])) @ weight, labels @ weight
+        return lambda counts: float(totals(losses, counts) / totals(row_weights, counts))
     if outputs.one_hot:
-        losses = -np.log(_row_sums(labels * values) / _row_sums(values))
+        losses = -np.log(row_sums(labels * values) / row_sums(values))
         row_weights = labels @ weight
-        return lambda counts: float(_totals(losses * row_weights, counts) / _totals(row_weights, counts))
+        return lambda counts: float(totals(losses * row_weights, counts) / totals(row_weights, counts))
     losses = -(labels * np.log(values) + (1 - labels) * np.log(1 - values))
-    return _mean_of(losses @ weight / weight.sum())
+    return mean_of(losses @ weight / weight.sum())
 
 
-def _output_weights(task: Task, weights: Mapping[str, float]) -> np.ndarray:
+def output_weights(task: Task, weights: Mapping[str, float]) -> np.ndarray:
     if not isinstance(weights, Mapping):
         raise ValueError(f"weights should name outputs, as in {{{task.outputs[-1]}: 2}}")
     named = {str(name): weight for name, weight in weights.items()}
@@ -158,10 +210,10 @@ def f1(
         return (1 + beta**2) * hits / np.maximum(beta**2 * actual + claimed, 1e-12, dtype=np.float64)
 
     if average == "samples":
-        return _mean_of(score(*map(_row_sums, parts)))
+        return mean_of(score(*map(row_sums, parts)))
 
     def tally(counts: Counts) -> float:
-        hits, actual, claimed = (_totals(part, counts) for part in parts)
+        hits, actual, claimed = (totals(part, counts) for part in parts)
         if average in ("binary", "micro"):
             return float(score(hits.sum(), actual.sum(), claimed.sum()))
         seen = (actual + claimed > 0) | (not outputs.exclusive)
@@ -171,7 +223,16 @@ def f1(
     return tally
 
 
-@built_in(fits=lambda outputs: outputs.exclusive or not outputs.has_classes, needs_decisions=True)
+@built_in(fits=lambda outputs: outputs.exclusive and not outputs.one_hot)
+def probabilistic_f1(outputs: Outputs, labels: np.ndarray, values: np.ndarray, beta: float = 1.0) -> Tally:
+    """F1 with each probability counted as that much of a positive."""
+    return f1.formula(outputs, labels, values.clip(0, 1), beta=beta)
+
+
+@built_in(
+    fits=lambda outputs: outputs.exclusive or (_has_amounts(outputs) and not outputs.has_classes),
+    needs_decisions=True,
+)
 def kappa(
     outputs: Outputs, labels: np.ndarray, chosen: np.ndarray, weights: str | None = "quadratic"
 ) -> Tally:
@@ -190,7 +251,7 @@ def kappa(
     def tally(counts: Counts) -> float:
         true, said = (np.bincount(side, counts, len(levels)).astype(np.float64) for side in grades)
         by_chance = _all_pairs(true, said, levels - levels[0], weights) / true.sum()
-        return float(1 - _totals(penalty, counts) / by_chance) if by_chance else np.nan
+        return float(1 - totals(penalty, counts) / by_chance) if by_chance else np.nan
 
     return tally
 
@@ -206,27 +267,45 @@ def _all_pairs(true: np.ndarray, said: np.ndarray, levels: np.ndarray, weights: 
     return rows**2 - true @ said
 
 
-@built_in(fits=lambda outputs: not outputs.one_hot, higher_is_better=False)
+@built_in(fits=_has_amounts, higher_is_better=False)
 def rmse(outputs: Outputs, labels: np.ndarray, values: np.ndarray) -> Tally:
     """The mean of the outputs' own errors, which Kaggle calls MCRMSE."""
     squares = (labels.astype(np.float64) - values) ** 2
     ones = np.ones(len(labels))
-    return lambda counts: float(np.sqrt(_totals(squares, counts) / _totals(ones, counts)).mean())
+    return lambda counts: float(np.sqrt(totals(squares, counts) / totals(ones, counts)).mean())
 
 
-@built_in(fits=lambda outputs: not outputs.one_hot, higher_is_better=False)
+@built_in(fits=_has_amounts, higher_is_better=False)
 def mae(outputs: Outputs, labels: np.ndarray, values: np.ndarray) -> Tally:
-    return _mean_of(_row_sums(np.abs(labels.astype(np.float64) - values)) / labels.shape[1])
+    return mean_of(row_sums(np.abs(labels.astype(np.float64) - values)) / labels.shape[1])
 
 
-def _mean_of(rows: np.ndarray) -> Tally:
+@built_in(fits=_has_amounts)
+def r2(
+    outputs: Outputs, labels: np.ndarray, values: np.ndarray, weights: Mapping[str, float] | None = None
+) -> Tally:
+    """Over all the outputs' cells at once, about their one weighted mean."""
+    weight = output_weights(outputs.task, weights or {})
+    centred = labels - labels.mean(dtype=np.float64)
+    errors = (labels.astype(np.float64) - values) ** 2
+    sums = np.column_stack([part @ weight for part in (errors, centred, centred**2, np.ones_like(errors))])
+
+    def tally(counts: Counts) -> float:
+        missed, first, second, total = totals(sums, counts)
+        spread = second - first**2 / total
+        return float(1 - missed / spread) if spread > 1e-12 * second else np.nan
+
+    return tally
+
+
+def mean_of(rows: np.ndarray) -> Tally:
     return lambda counts: float(rows.mean() if counts is None else counts @ rows / counts.sum())
 
 
 # Products with ones, because numpy's own sum is many times slower along a short axis.
-def _totals(rows: np.ndarray, counts: Counts) -> np.ndarray:
+def totals(rows: np.ndarray, counts: Counts) -> np.ndarray:
     return (np.ones(len(rows)) if counts is None else counts) @ rows
 
 
-def _row_sums(rows: np.ndarray) -> np.ndarray:
+def row_sums(rows: np.ndarray) -> np.ndarray:
     return rows @ np.ones(rows.shape[1], rows.dtype)

@@ -1,8 +1,8 @@
 """A competition's metric, built in or the user's own, behind one interface."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,9 +11,11 @@ from foldwise.artifacts.blends import Interval
 from foldwise.artifacts.task import Task
 from foldwise.core import plugins
 from foldwise.core.errors import InputError
-from foldwise.metrics.formulas import BUILT_IN, Outputs, Tally, Thresholds
+from foldwise.metrics.formulas import BUILT_IN, Counts, Outputs, Tally, Thresholds
 from foldwise.metrics.user_metric import KEY, UserMetric, made_up_rows
 
+DECIDED = "needs_decisions"
+"""In a built-in metric's args, this has probabilities turned into labels by tuned thresholds first."""
 _MOST_GRADES = 100
 _CELLS = 100_000_000
 """A large table gets fewer draws, so that this many predictions are scored at most."""
@@ -43,12 +45,43 @@ class Metric:
             raise InputError(
                 f"{KEY}: {name} cannot score a {task.kind} task.", f"Choose from: {', '.join(fitting)}."
             )
-        if entry.needs_decisions and not outputs.has_classes and (count := len(task.outputs)) > 1:
+        if entry.needs_decisions and not outputs.has_classes and (count := len(task.targets)) > 1:
             raise InputError(f"{KEY}: {name} scores one target, not {count}.", "Choose rmse or mae.")
-        labels = made_up_rows(outputs)
-        plugins.call(factory, KEY, outputs, labels, labels, **task.metric.args)
-        formula = partial(factory, outputs, **task.metric.args)
-        return cls(outputs, name, entry.higher_is_better, entry.needs_decisions, formula)
+        labels, args = made_up_rows(outputs), {k: v for k, v in task.metric.args.items() if k != DECIDED}
+        plugins.call(factory, KEY, outputs, labels, labels, **args)
+
+        def formula(labels: np.ndarray, answers: np.ndarray) -> Tally:
+            harden = outputs.has_shares and not entry.takes_shares
+            return factory(outputs, outputs.decide(labels) if harden else labels, answers, **args)
+
+        decided = entry.needs_decisions or bool(task.metric.args.get(DECIDED))
+        return cls(outputs, name, entry.higher_is_better, decided, formula)
+
+    @classmethod
+    def mean_of(cls, outputs: Outputs, metrics: Sequence["Metric"]) -> Self:
+        """The weighted mean of the heads' own, each on the rows that have its label.
+
+        Where more is better for some heads and worse for others, the errors are subtracted.
+        """
+        higher = any(metric.higher_is_better for metric in metrics)
+        signs = np.array([1 if metric.higher_is_better == higher else -1 for metric in metrics])
+        weights = np.array([part.weight for part in outputs.parts])
+
+        def formula(labels: np.ndarray, answers: np.ndarray) -> Tally:
+            tallies = [
+                _where(part.known(labels), metric, labels[:, part.columns], answers[:, part.columns])
+                for part, metric in zip(outputs.parts, metrics, strict=True)
+            ]
+
+            def tally(counts: Counts) -> float:
+                scores = signs * [one(counts) for one in tallies]
+                counted = weights * ~np.isnan(scores)
+                return float(np.nan_to_num(scores) @ counted / counted.sum()) if counted.any() else np.nan
+
+            return tally
+
+        decided = any(metric.needs_decisions for metric in metrics)
+        return cls(outputs, outputs.task.metric.name, higher, decided, formula)
 
     @property
     def task(self) -> Task:
@@ -57,7 +90,9 @@ class Metric:
     @property
     def guesses(self) -> int | None:
         """How many classes of a row it looks at, best first, if it scores a ranked list."""
-        return None
+        entry = BUILT_IN.get(self.task.metric.name)
+        k = entry and inspect.signature(entry.formula).parameters.get("k")
+        return self.task.metric.args.get("k", k.default) if k else None
 
     def __call__(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds = None) -> float:
         """The score over all rows; NaN where it is undefined, as AUC is for one class."""
@@ -84,6 +119,20 @@ class Metric:
         if score is None or np.isnan(score):
             return -np.inf
         return score if self.higher_is_better else -score
+
+
+def scores_all_heads(name: str) -> bool:
+    """Whether this task.metric is handed all the heads at once, and not each in turn."""
+    return plugins.is_plugin(name) or (name in BUILT_IN and BUILT_IN[name].joins_heads)
+
+
+def _where(rows: np.ndarray, metric: Metric, labels: np.ndarray, answers: np.ndarray) -> Tally:
+    if not rows.any():
+        return lambda counts: np.nan
+    tally = metric.formula(labels[rows], answers[rows])
+    return lambda counts: (
+        tally(None) if counts is None else tally(counts[rows]) if counts[rows].any() else np.nan
+    )
 
 
 def resampled_scores(

@@ -66,7 +66,8 @@ class UserMetric:
             ) from error
 
     def formula(self, labels: np.ndarray, answers: np.ndarray) -> Tally:
-        labels, answers = self._shaped(labels, decided=True), self._shaped(answers, self.needs_decisions)
+        hard = self.needs_decisions or not self.outputs.has_shares
+        labels, answers = self._shaped(labels, hard), self._shaped(answers, self.needs_decisions)
 
         def tally(counts: Counts) -> float:
             rows = np.arange(len(labels)).repeat(1 if counts is None else counts.astype(np.int64))
@@ -94,7 +95,7 @@ class UserMetric:
         return score
 
     def _lacks_a_class(self, labels: np.ndarray) -> bool:
-        if self.outputs.one_hot:
+        if labels.ndim == 1 and self.outputs.one_hot:
             return len(np.unique(labels)) < len(self.outputs.task.outputs)
         return bool(np.any(labels.min(axis=0) == labels.max(axis=0)))
 
@@ -136,6 +137,10 @@ def _warn_once(name: str, warning: warnings.WarningMessage) -> None:
 def made_up_rows(outputs: Outputs) -> np.ndarray:
     """Labels in which neighbouring rows differ, and every class occurs unless there are very many."""
     count = len(outputs.task.outputs)
+    if outputs.has_heads:
+        blocks = [made_up_rows(part.target) for part in outputs.parts]
+        rows = np.arange(max(map(len, blocks)))
+        return np.hstack([block[rows % len(block)] for block in blocks])
     if outputs.has_classes:
         return np.tile(np.eye(max(count, 2) if count <= _MOST_TRIED else 2, count, dtype=np.float32), (2, 1))
     return np.tile(np.arange(8, dtype=np.float32)[:, None] % 4 + 1, count)

@@ -56,6 +56,16 @@ def huber(delta: float = 1.0) -> Loss:
     return loss
 
 
+def laplace() -> Loss:
+    """The negative log likelihood of the first output, with the second's softplus as its deviation."""
+
+    def loss(outputs: Tensor, targets: Tensor) -> Tensor:
+        sigma = functional.softplus(outputs[:, 1]) + 1e-4
+        return 2**0.5 * (outputs[:, 0] - targets[:, 0]).abs() / sigma + sigma.log()
+
+    return loss
+
+
 def _log_t(x: Tensor, t: float) -> Tensor:
     return x.log() if t == 1 else (x ** (1 - t) - 1) / (1 - t)
 
@@ -86,6 +96,7 @@ _BY_LINK: dict[str, dict[str, plugins.Factory]] = {
         "mae": lambda: lambda values, targets: (values - targets).abs(),
         "huber": huber,
     },
+    "laplace": {"laplace": laplace},
 }
 
 
@@ -101,10 +112,10 @@ class Criterion(nn.Module):
         name, args = (train.loss.name, train.loss.args) if train.loss else (next(iter(_BY_LINK[link])), {})
         self.is_plugin = plugins.is_plugin(name)
         if train.loss and self.is_plugin:
-            self.loss = UserLoss(train.loss, link, outputs)
+            self.loss = UserLoss(train.loss, "linear" if link == "laplace" else link, outputs)
         else:
             self.loss = plugins.call(plugins.resolve(name, _BY_LINK[link], KEY), KEY, **args)
-        if link == "linear" and (train.label_smoothing or train.class_weights):
+        if link in ("linear", "laplace") and (train.label_smoothing or train.class_weights):
             raise InputError(
                 "train.label_smoothing and train.class_weights need classes, and the task is regression.",
                 "Remove them.",

@@ -98,9 +98,11 @@ def _mistakes(found: Findings, subject: Subject) -> dict[str, Any]:
     ranked = combiner_for(
         target.task, record.method, [member.weight for member in record.members]
     ).gives_ranks
-    if ranked:
+    if ranked and not target.has_heads:
         # Half of all ranks are above 0.5, so call as many rows positive as truly are.
-        thresholds = [np.quantile(v, 1 - y.mean()) for v, y in zip(values.T, truth.labels.T, strict=True)]
+        thresholds = [
+            np.quantile(v, 1 - np.nanmean(y)) for v, y in zip(values.T, truth.labels.T, strict=True)
+        ]
     rows = photos.wrong_rows(target, truth.labels, values, thresholds)
     return {
         "ranked": ranked,

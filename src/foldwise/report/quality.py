@@ -1,6 +1,7 @@
 """Where the predictions go wrong, and how even the folds are."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,10 @@ from foldwise.metrics.formulas import Thresholds
 from foldwise.report import charts
 from foldwise.report.charts import Chart
 from foldwise.targets.base import Target
+from foldwise.targets.matrix import Labels
 
 _MOST_CLASSES = 24
+_MOST_HEADS = 6
 _MOST_POINTS = 1500
 
 
@@ -40,14 +43,28 @@ class Grid(NamedTuple):
 def diagnostics(
     target: Target, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds
 ) -> list[Chart | Grid]:
+    if target.has_heads:
+        return [
+            _titled(drawn, part.name)
+            for part, cuts in list(target.by_head(thresholds))[:_MOST_HEADS]
+            if (rows := part.known(labels)).any()
+            for drawn in diagnostics(
+                part.target, labels[rows, part.columns], values[rows, part.columns], cuts
+            )
+        ]
     outputs, chosen = target.task.outputs, target.decide(values, thresholds)
     draw: dict[str, Callable[[], Sequence[Chart | Grid]]] = {
-        "agreement": lambda: _agreement(outputs, labels, values),
+        "agreement": lambda: _agreement(target.task.targets, labels, values),
         "confusion": lambda: [_confusion(target, labels, chosen)],
         "label_errors": lambda: [_label_errors(outputs, labels, chosen)],
         "roc": lambda: [_roc(outputs, labels, values)],
     }
     return [drawn for name in target.diagnostics for drawn in draw[name]()]
+
+
+def _titled(drawn: Chart | Grid, head: str) -> Chart | Grid:
+    title = drawn.title if drawn.title.startswith(head) else f"{head}: {drawn.title}"
+    return drawn._replace(title=title) if isinstance(drawn, Grid) else replace(drawn, title=title)
 
 
 def _agreement(outputs: Sequence[str], labels: np.ndarray, values: np.ndarray) -> list[Chart]:
@@ -100,9 +117,9 @@ def fold_balance(target: Target, truth: Truth) -> Grid:
     sizes = np.array(list(lines.values()), np.float64)
     if not target.has_classes:
         shown, note = np.arange(len(outputs))[:_MOST_CLASSES], ""
-        labels = np.array([part.labels.mean(axis=0) for part in parts]).T[shown]
+        labels = np.array([Labels.of(part.labels).mean() for part in parts]).T[shown]
         names = [f"mean {outputs[k]}" for k in shown]
-        scale = truth.labels.std(axis=0)[shown]
+        scale = np.ma.masked_invalid(truth.labels).std(axis=0).filled(0)[shown]
     else:
         shown, note = _most(-truth.labels.sum(axis=0), "rarest")
         labels = np.array([part.labels.sum(axis=0) for part in parts]).T[shown].round()

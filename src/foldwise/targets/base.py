@@ -1,7 +1,7 @@
 """Everything that depends on the kind of task."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar
 
@@ -12,12 +12,12 @@ from foldwise.config.training import TrainConfig
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some, suggest
 from foldwise.core.table import MISSING, Table
-from foldwise.metrics.formulas import Outputs, Thresholds
-from foldwise.metrics.metric import Metric
+from foldwise.metrics.formulas import Outputs, Part, Thresholds
+from foldwise.metrics.metric import DECIDED, Metric
 from foldwise.targets.labels import LabelColumns
 from foldwise.targets.matrix import Cells, Labels
 from foldwise.targets.output import OutputTransform
-from foldwise.targets.sample import AGAIN, SampleSubmission
+from foldwise.targets.sample import AGAIN, Listed, SampleSubmission
 
 TRIALS = 192
 """Candidates in a pass of tuning, shared between the thresholds."""
@@ -30,6 +30,7 @@ class Target(Outputs):
     """What task.kind calls it."""
     default_metric: ClassVar[str]
     has_thresholds: ClassVar[bool] = False
+    takes_bounds: ClassVar[bool] = False
     diagnostics: ClassVar[tuple[str, ...]] = ()
     """Which of the report's charts show where predictions go wrong."""
 
@@ -75,10 +76,25 @@ class Target(Outputs):
         """Of two named classes, the one that a single probability is about."""
         return None
 
+    @property
+    def parts(self) -> Sequence["Part[Target]"]:
+        """Its heads. A plain task is its own only one."""
+        return [Part(self.task.targets[0], self, slice(0, len(self.task.outputs)))]
+
+    def normalised(self, values: np.ndarray) -> np.ndarray:
+        """After ranks or a maximum, probabilities that must add up to 1 do so again."""
+        if not self.one_hot:
+            return values
+        return (values + 1e-12) / (values + 1e-12).sum(axis=1, keepdims=True)
+
     def class_weights(self, train: TrainConfig, head: OutputTransform, targets: Labels) -> np.ndarray | None:
         """One weight an output: of that class, or of a label's positives against its negatives."""
-        if train.class_weights is None or head.link == "linear":
+        if train.class_weights is None:
             return None
+        if not self.has_classes and head.link != "softmax":
+            raise InputError(
+                f"train.class_weights need classes, and the task is {self.name}.", "Remove them."
+            )
         if train.class_weights == "balanced":
             rows, counts = len(targets), np.maximum(targets.totals(), 1)
             fair = rows / len(counts) if head.link == "softmax" else np.maximum(rows - counts, 1)
@@ -93,6 +109,10 @@ class Target(Outputs):
         """A weight for each row, so that every class is drawn equally often."""
         raise InputError(f"train.balanced_sampling needs classes, and the task is {self.name}.", "Remove it.")
 
+    def prior(self, labels: Labels) -> np.ndarray:
+        """The prediction for a row whose image cannot be read."""
+        return labels.mean()
+
     def confidence(self, values: np.ndarray) -> np.ndarray:
         """How sure each row's prediction is, up to 1."""
         return np.ones(len(values))
@@ -100,6 +120,10 @@ class Target(Outputs):
     def tune(self, labels: np.ndarray, values: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
         """Thresholds for `decide` that score no worse on these rows than `start` or the defaults."""
         return np.empty(0)
+
+    def by_head(self, thresholds: Thresholds) -> Iterator[tuple["Part[Target]", np.ndarray | None]]:
+        """Each of `parts`, with its own thresholds."""
+        yield self.parts[0], None if thresholds is None else np.asarray(thresholds)
 
     def describe_thresholds(self, thresholds: Sequence[float]) -> str:
         if len(cuts := set(thresholds[: len(self.task.outputs)])) == 1:
@@ -115,8 +139,8 @@ class Target(Outputs):
         """Of the submission, where the competition has no sample."""
         return self.task.targets
 
-    def sample(self, table: Table) -> SampleSubmission:
-        if not self.can_answer(sample := SampleSubmission(table, self.task)):
+    def sample(self, table: Table, listed: Listed | None = None) -> SampleSubmission:
+        if not self.can_answer(sample := SampleSubmission(table, self.task, listed)):
             raise InputError(
                 f"{table.name} asks for {some(sample.answers, 12)}, and this {self.name} task predicts "
                 f"{some(self.task.outputs, 12)}.",
@@ -143,7 +167,9 @@ class Target(Outputs):
 
     def _wants_labels(self, sample: SampleSubmission) -> bool:
         """Placeholders of 0 say nothing, so the metric decides; a fraction does say."""
-        return self.metric.needs_decisions and not sample.shows_fractions
+        return self.metric.needs_decisions and (
+            DECIDED in self.task.metric.args or not sample.shows_fractions
+        )
 
     def _as_submitted(
         self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds

@@ -16,7 +16,7 @@ from foldwise.targets.labels import (
     class_numbers,
     require_labels,
 )
-from foldwise.targets.matrix import Cells
+from foldwise.targets.matrix import Cells, dense
 from foldwise.targets.order import negative_and_positive
 from foldwise.targets.sample import SampleSubmission
 
@@ -56,7 +56,7 @@ class Binary(Classification):
 
     def strata(self, labels: Cells, folds: int) -> tuple[list[str], Cells]:
         names = self.task.classes or [f"{self.task.outputs[0]}={side}" for side in (0, 1)]
-        return list(names), np.hstack([labels < 0.5, labels >= 0.5])
+        return list(names), np.hstack([dense(labels) < 0.5, dense(labels) >= 0.5])
 
     def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
         return self.class_names[round(labels[0])], f"{values[0]:.3f}"

@@ -14,7 +14,7 @@ from foldwise.targets.base import TRIALS, Target, varied
 from foldwise.targets.labels import flags, names_in, separator_in
 from foldwise.targets.matrix import Cells, Labels
 from foldwise.targets.output import OutputTransform
-from foldwise.targets.sample import AGAIN, SampleSubmission
+from foldwise.targets.sample import AGAIN, Listed, SampleSubmission
 
 _MOST_OUTPUTS = 64
 _FEWEST_POSITIVES = 10
@@ -93,8 +93,8 @@ class Classification(Target):
             row[places] = 1
         return marks[codes]
 
-    def sample(self, table: Table) -> SampleSubmission:
-        sample = super().sample(table)
+    def sample(self, table: Table, listed: Listed | None = None) -> SampleSubmission:
+        sample = super().sample(table, listed)
         if self._wants_names(sample) and self._lists(sample):
             separator = self._separator(sample)
             for name in (name for name in self._written if (separator.strip() or " ") in name):

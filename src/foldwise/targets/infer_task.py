@@ -3,6 +3,7 @@
 import numpy as np
 
 from foldwise.artifacts.task import Task
+from foldwise.config.heads import ScoredHead
 from foldwise.config.section import Spec
 from foldwise.config.task import TaskConfig
 from foldwise.core.errors import InputError, shortened
@@ -17,17 +18,27 @@ _LONGEST_NAME = 1_000
 _MOST_OBVIOUS_CLASSES = 20
 
 
-def infer_task(config: TaskConfig, id_column: str, columns: LabelColumns) -> Task:
-    targets = columns.names
-    if len(targets) > 1:
-        kind, encoding = config.kind or _kind_of_columns(columns.table, targets), "columns"
-    else:
-        kind, encoding = config.kind or _kind_of_column(columns, config.metric), "column"
-    fields = {"outputs": targets, "encoding": encoding} | kinds()[kind].infer(columns)
-    task = _task(config, kind, id=id_column, targets=targets, **fields)
+def infer_task(config: TaskConfig | ScoredHead, id_column: str, columns: LabelColumns) -> Task:
+    targets, kind = columns.names, config.kind or _kind_for(config, columns)
+    if config.bounds and not kinds()[kind].takes_bounds:
+        raise InputError(f"task.bounds is for a regression, and the task is {kind}.", "Remove it.")
+    fields = {"outputs": targets, "encoding": "columns" if len(targets) > 1 else "column"}
+    task = _task(config, kind, id=id_column, targets=targets, **fields | kinds()[kind].infer(columns))
     _require_short_names(task, columns.table)
     check_order(columns, metric_for(task))
     return task
+
+
+def _kind_for(config: TaskConfig | ScoredHead, columns: LabelColumns) -> str:
+    known = BUILT_IN.get(config.metric.name) if config.metric else None
+    if config.bounds:
+        return "regression"
+    if known and len(only := [name for name, kind in kinds().items() if known.fits(kind)]) == 1:
+        return only[0]
+    if len(columns.names) > 1:
+        is_soft = config.metric and config.metric.name == kinds()["soft"].default_metric
+        return "soft" if is_soft else _kind_of_columns(columns.table, columns.names)
+    return _kind_of_column(columns, config.metric)
 
 
 def may_be_long(config: TaskConfig, train: Table, targets: tuple[str, ...]) -> bool:
@@ -46,10 +57,15 @@ def task_of_cells(task: Task) -> Task:
     return task.model_copy(update={"kind": "binary", "outputs": task.targets[:1]})
 
 
-def _task(config: TaskConfig, kind: str, **fields: object) -> Task:
+def _task(config: TaskConfig | ScoredHead, kind: str, **fields: object) -> Task:
     """Its metric is known to exist and to fit, so that a typo fails before any long work."""
     task = Task.model_validate(
-        {"kind": kind, "metric": config.metric or kinds()[kind].default_metric, **fields}
+        {
+            "kind": kind,
+            "metric": config.metric or kinds()[kind].default_metric,
+            "bounds": config.bounds,
+            **fields,
+        }
     )
     metric_for(task)
     return task
@@ -80,7 +96,7 @@ def _kind_of_column(columns: LabelColumns, metric: Spec | None) -> str:
     known = BUILT_IN.get(metric.name.lower()) if metric else None
     scores_classes = known and known.fits(Multiclass)
     if known and not scores_classes and not are_flags(values):
-        return "regression"
+        return "ordinal" if declared and not are_numbers(declared) else "regression"
     if columns.separator or (not columns.from_names and _are_lists(columns, values, bool(scores_classes))):
         return "multilabel"
     classes, shown = set(declared) or values, columns.shown

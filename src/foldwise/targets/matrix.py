@@ -53,19 +53,25 @@ class Labels:
             return self[rows[0]][:, rows[1]]
         if isinstance(rows, int | np.integer):
             return self[np.array([rows])][0]
-        cells = self.cells[rows]
-        dense = cells.copy() if isinstance(cells, np.ndarray) else cells.toarray()
-        dense[self.unlabelled[rows]] = np.nan
-        return dense
+        cells = dense(self.cells[rows]).copy()
+        cells[self.unlabelled[rows]] = np.nan
+        return cells
 
     def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(self.cells[rows], self.unlabelled[rows])
 
+    def columns(self, columns: slice) -> Self:
+        """One head's labels. A row with a gap there is unlabelled."""
+        cells = self.cells[:, columns]
+        return type(self)(cells, self.unlabelled | np.isnan(dense(cells[:, :1])[:, 0]))
+
     def totals(self) -> np.ndarray:
-        return self.cells.sum(axis=0)
+        """Of each column, without its gaps."""
+        return without_gaps(self.cells).sum(axis=0)
 
     def mean(self) -> np.ndarray:
-        return self.totals() / len(self)
+        known = len(self) - (self.cells != self.cells).sum(axis=0)
+        return self.totals() / np.maximum(known, 1).astype(np.float32)
 
     def differ(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
         """Whether each of `rows` has another label than its partner. A gap equals a gap."""
@@ -86,6 +92,27 @@ class Labels:
             for start in range(0, rows, step):
                 digest.update(np.ascontiguousarray(self[start : start + step]).data)
         return [self.shape, digest.hexdigest()]
+
+
+def dense(cells: Cells) -> np.ndarray:
+    return cells if isinstance(cells, np.ndarray) else cells.toarray()
+
+
+def without_gaps(cells: Cells) -> Cells:
+    """With 0 for NaN."""
+    cells = cells.copy()
+    np.nan_to_num(cells if isinstance(cells, np.ndarray) else cells.data, copy=False)
+    return cells
+
+
+def side_by_side(parts: Sequence[Cells]) -> sparse.csr_array:
+    return sparse.hstack([sparse.csr_array(part) for part in parts], "csr", parts[0].dtype)
+
+
+def spread_over(cells: Cells, known: np.ndarray) -> sparse.csr_array:
+    """`cells` on the rows that are `known`, with gaps between them."""
+    gap = sparse.csr_array(np.full((1, cells.shape[1]), np.nan, np.float32))
+    return sparse.vstack([sparse.csr_array(cells), gap], "csr")[np.where(known, known.cumsum() - 1, -1)]
 
 
 def one_hot(classes: np.ndarray, count: int) -> sparse.csr_array:

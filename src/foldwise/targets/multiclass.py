@@ -70,7 +70,7 @@ class Multiclass(Classification):
         return names[labels.argmax()], f"{names[values.argmax()]} ({values.max():.0%})"
 
     def answer_columns(self) -> Sequence[str]:
-        return self.task.targets if self.metric.needs_decisions else self.task.outputs
+        return self.task.targets if self.metric.needs_decisions or self.metric.guesses else self.task.outputs
 
     def answers(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         is_second_class = not (sample.by_output or self._wants_names(sample))
@@ -90,7 +90,8 @@ class Multiclass(Classification):
     def _wants_names(self, sample: SampleSubmission) -> bool:
         """With two classes, an only column may instead be for the second's probability."""
         may_be_probability = len(self.task.outputs) == 2 and are_numbers(sample.shown)
-        return not sample.by_output and (not may_be_probability or self._wants_labels(sample))
+        wants_labels = bool(self.metric.guesses) or self._wants_labels(sample)
+        return not sample.by_output and (not may_be_probability or wants_labels)
 
 
 def _classes(columns: LabelColumns) -> tuple[str, ...]:

@@ -1,7 +1,10 @@
 """The sample submission: the test ids, and the shape that answers must take."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,12 +29,21 @@ def split_ids(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.n
     return image_of, images, label_of, labels
 
 
+class Listed(NamedTuple):
+    """What the test table says of each of the sample's rows."""
+
+    images: np.ndarray
+    asks: np.ndarray | None = None
+    """In a long sample, the name of the output or head."""
+
+
 @dataclass(frozen=True)
 class SampleSubmission:
     """Made by `Target.sample`, which refuses one that it cannot fill in."""
 
     table: Table
     task: Task
+    listed: Listed | None = None
 
     @cached_property
     def id(self) -> str:
@@ -43,15 +55,17 @@ class SampleSubmission:
 
     @cached_property
     def is_long(self) -> bool:
-        """Whether it has a row for each image and output."""
-        task, ids = self.task, self.table[self.id]
-        if len(self.answers) > 1:
+        """Whether it has a row for each image and output, or each image and head."""
+        task, ids, names = self.task, self.table[self.id], self._names
+        if self.listed and self.listed.asks is not None:
+            return bool(task.heads) or len(self.answers) == 1
+        if len(self.answers) > 1 and not task.heads:
             return False
-        if task.encoding == "long" or len(task.outputs) == 1 or not len(ids):
+        if task.encoding == "long" or (len(names) == 1 and not task.heads) or not len(ids):
             return task.encoding == "long"
-        if ids[0].rpartition("_")[2] not in task.outputs or are_numbers(task.outputs):
+        if not ids[0].endswith(tuple(f"_{name}" for name in names)) or are_numbers(names):
             return False
-        return set(self._split[3]) == set(task.outputs)
+        return bool(task.heads) or set(self._split[1]) == set(names)
 
     @cached_property
     def outputs(self) -> list[int] | None:
@@ -70,16 +84,13 @@ class SampleSubmission:
     @cached_property
     def images(self) -> np.ndarray:
         """The image that each row is about."""
-        if not self.is_long:
-            return self.table[self.id]
-        image_of, images, _, _ = self._split
-        return images[image_of]
+        return self.listed.images if self.listed else self._split[0] if self.is_long else self.table[self.id]
 
     def row_outputs(self) -> np.ndarray:
-        """In the long form, the output that each row asks for."""
-        _, _, label_of, names = self._split
-        found = pd.Index(self.task.outputs).get_indexer(names)[label_of]
-        cause = f"does not end in one of {some(self.task.outputs, 12)}"
+        """In the long form, the output or head that each row asks for."""
+        asks = self.listed.asks if self.listed and self.listed.asks is not None else self._split[1]
+        found = pd.Index(self._names).get_indexer(asks)
+        cause = f"does not {'ask for' if self.listed else 'end in'} one of {some(self._names, 12)}"
         self.table.refuse(self.id, found < 0, cause, "Check task.sample_submission.")
         return found
 
@@ -93,5 +104,16 @@ class SampleSubmission:
         return are_numbers(self.shown) and not are_whole(self.shown)
 
     @cached_property
-    def _split(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        return split_ids(self.table[self.id])
+    def _names(self) -> Sequence[str]:
+        return [head.name for head in self.task.heads] or self.task.outputs
+
+    @cached_property
+    def _split(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's image, and the name that its id ends in: the longest, since a name may hold a _ too."""
+        ids = self.table[self.id]
+        if not any("_" in name for name in self._names):
+            image_of, images, label_of, labels = split_ids(ids)
+            return images[image_of], labels[label_of]
+        ending = f"(.*?)_+({'|'.join(map(re.escape, self._names))})$"
+        found = pd.Series(ids, dtype=object).str.extract(ending).fillna("")
+        return found[0].to_numpy(object), found[1].to_numpy(object)

@@ -10,11 +10,14 @@ from foldwise.artifacts.runs import Fit
 from foldwise.config.recipe import Recipe
 from foldwise.core import console, plugins
 from foldwise.core.errors import InputError, suggest
+from foldwise.core.table import Table
 from foldwise.data.augment.scaling import statistics
 from foldwise.data.competition import Competition
 from foldwise.modeling.spec import Metadata, ModelSpec
 from foldwise.runtime.job import Job, Sources
 from foldwise.targets import target_for
+from foldwise.targets.base import Target
+from foldwise.targets.infer_heads import with_auxiliary
 from foldwise.targets.matrix import Labels, one_hot
 from foldwise.targets.output import OutputTransform
 
@@ -56,6 +59,9 @@ def _fold_data(
     task, target = competition.task, target_for(competition.task)
     if not len(train):
         raise InputError("A fold has no training rows with a usable image.", "Add images, or use more folds.")
+    sampling = target.sampling_weights(labels.take(train)) if recipe.train.balanced_sampling else None
+    if recipe.train.heads:
+        target, labels = _with_auxiliary_heads(recipe, competition, labels)
     if recipe.train.fine_label:
         names, fine = _fine_classes(recipe, competition)
         head = OutputTransform.for_fine_label(names, fine[train], labels.take(train))
@@ -78,8 +84,21 @@ def _fold_data(
         image_options=recipe.input.options,
     )
     weights = target.class_weights(recipe.train, head, targets.take(train))
-    sampling = target.sampling_weights(labels.take(train)) if recipe.train.balanced_sampling else None
     return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling)
+
+
+def _with_auxiliary_heads(recipe: Recipe, competition: Competition, labels: Labels) -> tuple[Target, Labels]:
+    if recipe.train.fine_label:
+        raise InputError(
+            "train.fine_label takes the place of the task's labels, so train.heads cannot apply.",
+            "Remove one of them. The fine label can be an auxiliary head in train.heads.",
+        )
+    frame = competition.columns.copy()
+    frame.iloc[competition.test] = ""
+    frame.index = np.concatenate([folder.lines for folder in competition.folders])
+    name = " or ".join(folder.table for folder in competition.folders if "test" not in folder.config_key)
+    task, labels = with_auxiliary(competition.task, labels, recipe.train.heads, Table(name, frame))
+    return target_for(task), labels
 
 
 def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[Labels, np.ndarray]:

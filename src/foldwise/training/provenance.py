@@ -221,7 +221,12 @@ def parent_label(key: str, folder: FitFolder) -> str:
 
 def task_settings(task: Task) -> dict[str, Any]:
     """What a model's outputs mean, in their order."""
-    meaning = {"task.kind": task.kind, "task.classes": list(task.classes or task.outputs)}
+    meaning: dict[str, Any] = {"task.kind": task.kind, "task.classes": list(task.classes or task.outputs)}
+    if task.bounds:
+        meaning["task.bounds"] = list(task.bounds)
+    for head in task.heads:
+        own = task_settings(head.task).items()
+        meaning |= {key.replace("task.", f"task.heads.{head.name}."): value for key, value in own}
     return meaning | ({"task.target": list(task.outputs)} if task.classes else {})
 
 

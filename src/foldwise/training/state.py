@@ -18,6 +18,7 @@ from foldwise.device.base import Device, parameters_of
 from foldwise.inference.predict import EvalStep
 from foldwise.modeling import optimizers
 from foldwise.modeling.backbone import Weights, self_contained
+from foldwise.modeling.criterion import build_criterion
 from foldwise.modeling.losses import Criterion
 from foldwise.modeling.mixing import draw_mix, mixed
 from foldwise.modeling.network import Network, network_for
@@ -194,10 +195,7 @@ class TrainState:
 
 
 def criterion_for(train: TrainConfig, fold_data: FoldData) -> Criterion:
-    head, weights = fold_data.spec.head, fold_data.class_weights
-    return Criterion(
-        train, head.link, len(head.names), None if weights is None else torch.from_numpy(weights)
-    )
+    return build_criterion(train, fold_data.spec.head, fold_data.class_weights)
 
 
 def _floats(module: torch.nn.Module) -> list[Tensor]:

@@ -43,7 +43,7 @@ class Greedy(Combiner):
             cuts = None if thresholds is None else (picks @ thresholds + thresholds[k]) / count
             merit = metric.merit(metric.formula(labels, metric.answers(values, cuts))(None))
             # Scores of labels tie often. The closer probabilities then win, not the member listed first.
-            return merit, -float(np.square(values - labels).sum()) if metric.needs_decisions else 0.0
+            return merit, -float(np.nansum(np.square(values - labels))) if metric.needs_decisions else 0.0
 
         met = []
         for _ in range(_ROUNDS):

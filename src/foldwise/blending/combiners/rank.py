@@ -21,7 +21,4 @@ class Rank(Combiner):
         steps = (np.arange(len(mean)) + 0.5) / len(mean)
         pairs = zip(ranks(mean).T, quantiles.T, strict=True)
         values = np.column_stack([np.interp(at, steps, known) for at, known in pairs])
-        if target_for(self.task).one_hot:
-            values += 1e-12
-            values /= values.sum(axis=1, keepdims=True)
-        return values
+        return target_for(self.task).normalised(values)

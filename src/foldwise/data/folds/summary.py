@@ -137,7 +137,7 @@ def duplicate_sets(competition: Competition, pairs: np.ndarray) -> pd.DataFrame:
     starts = np.cumsum([len(competition.train), len(competition.extra)])
     is_test = rows >= starts[1]
     # Test rows come last, so a set's first row has a label whenever any of its rows has one.
-    differs = ~is_test & (competition.labels[rows] != competition.labels[first]).any(axis=1)
+    differs = ~is_test & competition.labels.differ(rows, first)
     found = {
         "set": pd.factorize(first)[0],
         "id": competition.ids[rows],

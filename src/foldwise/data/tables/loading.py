@@ -18,6 +18,7 @@ from foldwise.data.tables.part import DICOM_GROUP, Part, groups_of, joined, make
 from foldwise.data.tables.table import clean_ids, looks_long, open_table, remapped, widen
 from foldwise.data.tables.unlabelled import read_sample, read_test_table, unlabelled_part
 from foldwise.targets import target_for
+from foldwise.targets.infer_heads import infer_heads, named_heads
 from foldwise.targets.infer_task import infer_task, long_task, may_be_long
 from foldwise.targets.labels import LabelColumns, flags
 from foldwise.targets.matrix import Cells, Labels
@@ -114,7 +115,8 @@ def _labelled(
         table.require(wanted.group, "task.group")
     id_column = wanted.id or infer_id(table, sample, wanted.target)
     table.require(id_column, "task.id")
-    targets = tuple(dict.fromkeys(wanted.target))
+    heads = named_heads(wanted, table, id_column)
+    targets = tuple(dict.fromkeys([c for head in heads.values() for c in head.target] or wanted.target))
     targets = targets or infer_targets(table, sample, test, [id_column, wanted.group or ""])
     if id_column in targets:
         raise InputError(f'task.id and task.target are both "{id_column}".', "Correct one of them.")
@@ -123,7 +125,8 @@ def _labelled(
     ids = table[id_column]
     # 17_left and 17_right are two images, if there are files of those names.
     if (
-        may_be_long(wanted, table, targets)
+        not heads
+        and may_be_long(wanted, table, targets)
         and looks_long(ids)
         and (wanted.kind or not layout.has_images(ids[:100]))
     ):
@@ -132,7 +135,7 @@ def _labelled(
     answers = pd.DataFrame() if sample is None else sample.frame.drop(columns=id_column_of(sample, id_column))
     declared, asked = tuple(dict.fromkeys(map(plain, wanted.classes))), Table("the sample", answers)
     columns = LabelColumns(table, targets, declared, asked, wanted.separator, from_names, warnings)
-    task = infer_task(wanted, id_column, columns)
+    task = infer_heads(wanted, heads, id_column, columns) if heads else infer_task(wanted, id_column, columns)
     return table, task, target_for(task).encode(table, "Correct it, or check task.kind and task.classes.")
 
 
