@@ -150,6 +150,13 @@ def test_a_datasets_failed_upload_is_tried_again(kaggle, config, outputs):
     assert kaggle.count("CreateDataset") == 1 and "config.yaml" in sent(kaggle)
 
 
+def test_the_folds_that_rows_have_here_go_along(kaggle, config, outputs, competition):
+    folds = pd.read_csv(foldwise.folds(config, f"task.root={competition}")["path"])
+    foldwise.kernel(config)
+    deal = json.loads(sent(kaggle)["runs/toy/deal.json"])
+    assert deal["ids"] == [list(ids) for _, ids in folds.groupby("fold")["image_id"]]
+
+
 def test_a_failed_notebook_shows_its_log(kaggle, config):
     kaggle.run_notebook = lambda kernel: 1 / 0
     with pytest.raises(FoldwiseError, match=r"(?s)A cell raised an error.*division by zero"):

@@ -136,6 +136,28 @@ def test_a_model_with_table_columns_asks_for_them(toy_root, tmp_path):
     assert model.embed(paths[:2]).shape == (2, model.models[0].backbone.num_features)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("files", [None, "{image_id}/*.png"])
+def test_rows_of_several_files(toy_root, tmp_path, files):
+    root = shutil.copytree(toy_root, tmp_path / "root")
+    for photo in list(root.glob("*_images/*")):
+        image = cv2.imread(str(photo))
+        photo.unlink()
+        photo.mkdir()
+        for number, pixels in enumerate((image, 255 - image)):
+            cv2.imwrite(str(photo / f"{number}.png"), pixels)
+    quick = ["model.name=test_resnet", "task.images.items=2", "train.epochs=1", "predict.tta=none"]
+    job, _ = train_here(tiny_config(root, tmp_path, *quick, *[f"task.images.files='{files}'"] * bool(files)))
+    model, oof, folder = foldwise.load(job.run.path), oof_of(job), root / "train_images"
+    if files:
+        with pytest.raises(InputError, match="a table of the rows"):
+            model.predict(folder)
+    else:
+        np.testing.assert_allclose(model.predict([folder / name for name in oof.ids]), oof.values, atol=1e-5)
+    found = model.predict(folder, root / "train.csv" if files else None)
+    np.testing.assert_allclose(found.loc[oof.ids], oof.values, atol=1e-5)
+
+
 def test_the_verb_predicts_a_folder_with_no_data_at_hand(project, capsys):
     run, new = shutil.move(project / "data/runs/toy", "alone"), Path("new")
     shutil.move(project / "competition/test_images", new)

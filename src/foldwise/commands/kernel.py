@@ -14,7 +14,7 @@ from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime, some
 from foldwise.core.files import locked
-from foldwise.data.folds.folder import DEAL
+from foldwise.data.folds.folder import DEAL, FoldsFolder
 from foldwise.data.folds.history import blank_deal, deals_like, stored_folders
 from foldwise.data.folds.table import check_fold
 from foldwise.kaggle import kernels, notebooks
@@ -22,7 +22,7 @@ from foldwise.kaggle.client import Kaggle, Refused
 from foldwise.kaggle.credentials import require_credentials
 from foldwise.kaggle.download import competition_slug
 from foldwise.kaggle.kernels import Pushed
-from foldwise.kaggle.package import spare_library, tree, write_package
+from foldwise.kaggle.package import Files, spare_library, tree, write_package
 from foldwise.kaggle.remote_config import RemoteConfig, pack_config
 from foldwise.session import Session
 
@@ -92,10 +92,7 @@ def _notebook(
 ) -> kernels.Notebook:
     # What is here of this run goes along, so that the notebook goes on where the last one stopped.
     files = remote.files | tree(run.path, f"runs/{config.name}") | spare_library("pydicom")
-    # So do the folds: dealt afresh from a mended table, they would not be the ones that runs here share.
-    stored = stored_folders(Paths(config.paths.data, config.paths.submissions))
-    for folder, _ in deals_like(blank_deal(config.folds, config.task), stored)[:1]:
-        files |= tree(folder / DEAL, f"runs/{config.name}/{DEAL}")
+    files |= _folds(config)
     package = write_package(state / "dataset", "train", remote.settings, files)
     return kernels.Notebook(
         slug=kernels.notebook_slug(config.name, config.task.competition, "train"),
@@ -106,6 +103,17 @@ def _notebook(
         competitions=(competition_slug(config.task),) if config.task.competition else (),
         datasets=config.kaggle.datasets,
     )
+
+
+def _folds(config: Config) -> Files:
+    """Dealt afresh from a mended table, the notebook's folds would not be the ones that runs here share."""
+    session = Session(config)
+    stored, root = stored_folders(session.paths), _local_root(config, session.paths)
+    if root and root.exists() and any(FoldsFolder(path).is_unrecorded() for path in stored):
+        with suppress(InputError):  # The copy here may lack what the notebook will have.
+            stored = [session.folds.path.parent]
+    latest = deals_like(blank_deal(config.folds, config.task), stored)[:1]
+    return {f"runs/{config.name}/{DEAL}": folder / DEAL for folder, _ in latest}
 
 
 def _bring_home(config: Config, paths: Paths, kaggle: Kaggle, pushed: Pushed, output: Path) -> str | None:

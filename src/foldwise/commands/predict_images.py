@@ -13,7 +13,7 @@ from foldwise.core.errors import InputError, some
 from foldwise.core.files import atomic
 from foldwise.core.records import key_of
 from foldwise.device.plan import choose
-from foldwise.inference.loose import LooseImages
+from foldwise.inference.loose import Intake
 from foldwise.runtime.pool import Workers
 from foldwise.saved.config import checkpoints_of, config_of, open_config, run_at
 
@@ -27,8 +27,7 @@ def predict_images(
     config = config_of(run, overrides) if run else open_config(source, overrides)
     if not run or run.name != config.name:
         run = Paths(config.paths.data, config.paths.submissions).run(config.name)
-    checkpoints, loose = checkpoints_of(run, fold), LooseImages.under(images)
-    record = RunRecord.load(run.record)
+    checkpoints, record = checkpoints_of(run, fold), RunRecord.load(run.record)
     # A run's own config names a plug-in's file as it is today, which its checkpoints do not need.
     trained, asked = config_of(run).recipe_keys() if run_at(source) else record.recipe, config.recipe_keys()
     if changed := sorted(key for key in trained | asked if trained.get(key) != asked.get(key)):
@@ -36,10 +35,10 @@ def predict_images(
             f"{run.path} was trained with another {some(changed)} than this config has.",
             f"To use its models as they are, give {run.path} as the config.",
         )
-    loose.columns(table, config.model.metadata, record.task.id)  # A missing table should not wait for torch.
+    loose = Intake(config.task.images, record.task.id, config.model.metadata).folder(images, table)
     with Workers() as workers:
         pool = workers.pool(choose(config.device).alone(), config.device, run.log, 1)
-        call = checkpoints, config.predict, loose, table
+        call = checkpoints, config.predict, loose
         [frame] = pool.map("foldwise.inference.predictor:predict_images", [call])
     place = images if "://" in images else os.fspath(Path(images).expanduser().resolve())
     path = run.path / "images" / f"{Path(place).name[:80]}-{key_of(place, config.predict, fold)[:8]}.csv"

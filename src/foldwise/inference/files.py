@@ -9,10 +9,12 @@ import numpy as np
 
 from foldwise.config.images import AugmentConfig, ImageOptions, LoaderConfig
 from foldwise.config.input import InputSpec
+from foldwise.core.errors import FoldwiseError
 from foldwise.core.host import usable_cpus
 from foldwise.data.augment import Pipeline
 from foldwise.data.loader import Loader
 from foldwise.data.readers import ImageFiles, ImageFolder, UnreadableImage, shrink
+from foldwise.data.readers.values import Values, conform
 
 
 @dataclass(frozen=True)
@@ -65,24 +67,16 @@ class DecodedFiles(ExitStack):
         largest = max((spec for spec in self._specs if spec.options == options), key=lambda s: s.stored_size)
         try:
             if row in self._arrays:
-                return _as_stored(self._arrays[row], options)
+                return _as_stored(self._arrays[row], largest.stored_size, options)
             return self._files[options].read(row, largest.stored_size)
         except Exception as error:  # No one file may cost the whole submission, whatever is wrong with it.
-            self.unreadable[row] = error.problem if isinstance(error, UnreadableImage) else repr(error)
+            self.unreadable[row] = error.problem if isinstance(error, FoldwiseError) else repr(error)
             return options.stored.grey(largest.stored_size)
 
 
-def _as_stored(array: np.ndarray, options: ImageOptions) -> np.ndarray:
-    stored = options.stored
-    if array.ndim == len(stored.shape(0, 0)) - 1:
-        array = np.repeat(array[..., None], stored.channels, axis=-1)
-    # Nothing says whether floats run to 1 or to 255, so they are not guessed into bytes.
-    fits = array.size and array.ndim > 2 and array.shape == stored.shape(*array.shape[-3:-1])
-    if not fits or not np.can_cast(
-        array.dtype, stored.dtype, "same_kind" if "float" in stored.dtype else "safe"
-    ):
-        shape = ", ".join(map(str, stored.shape(-1, -2))).replace("-1", "height").replace("-2", "width")
-        raise UnreadableImage(
-            f"it is {array.dtype} {array.shape}, and the model takes {stored.dtype} ({shape})"
-        )
-    return np.ascontiguousarray(array, stored.dtype)
+def _as_stored(array: np.ndarray, size: int, options: ImageOptions) -> np.ndarray:
+    """As if it had been read from a .npy file."""
+    pixels, items = conform(Values(array), size, options).pixels, options.stored.items
+    if len(pixels) != items:
+        raise UnreadableImage(f"it has the shape {array.shape}, and the model takes {items} images a row")
+    return pixels if items > 1 else pixels[0]

@@ -12,13 +12,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from foldwise.config.images import ImageOptions
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
 from foldwise.core.table import MISSING, Table, plain
-from foldwise.data.readers import ImageFolder, is_image
+from foldwise.data.readers import ImageFolder
+from foldwise.data.readers.matching import images_among
 from foldwise.data.storage import Root, as_text
 from foldwise.data.tables.table import find_ids
 from foldwise.targets.sample import id_column_of
+
+TableSource = pd.DataFrame | str | os.PathLike[str] | None
+_GIVE_TABLE = "--table FILE, TABLE=FILE, or table= in Python"
 
 
 @dataclass(frozen=True)
@@ -29,90 +34,137 @@ class LooseImages:
     arrays: dict[int, np.ndarray] = field(default_factory=dict)
     """The rows that have no file."""
 
-    @classmethod
-    def under(cls, folder: str) -> "LooseImages":
-        """Every image in a folder or a zip file, at any depth, by its path there."""
-        root = folder if "://" in folder else str(Path(folder).expanduser())
-        exists = "://" in root or Path(root).exists()
-        if not exists or not (names := [name for name in Root(root).walk() if is_image(name)]):
-            fault = "holds no images" if exists else "does not exist"
-            raise InputError(f"{folder} {fault} (--images).", "Name a folder or a zip file of images.")
-        return cls(_image_folder(root, names), list(map(as_text, names)))
-
-    def columns(
-        self, table: pd.DataFrame | Path | None, wanted: Sequence[str], id_column: str
-    ) -> pd.DataFrame:
-        """Each image's cells, as text. Files are joined by id; arrays take the rows in order."""
-        if not wanted:
-            return pd.DataFrame(index=range(len(self.names)))
-        if table is None:
-            raise InputError(
-                f"This model needs the columns {some(wanted, 20)} beside each image.",
-                f'Give a table with those and "{id_column}": --table FILE, TABLE=FILE, or table= in Python.',
-            )
-        if isinstance(table, pd.DataFrame):
-            given = Table("the table", table.astype(object).fillna("").astype(str).rename(columns=str))
-        else:
-            given = Table(str(table), csv.read_table(table, expect=[id_column, *wanted]))
-        for column in wanted:
-            given.require(column, "model.metadata")
-        if not self.arrays and (id_column in given.columns or not isinstance(table, pd.DataFrame)):
-            given = given.take(self._rows_in(given, id_column))
-        if len(given) != len(self.names):
-            raise InputError(
-                f"{given.name} has {len(given):,} rows for {len(self.names):,} images.",
-                f'Give it a row for each, in their order, or give paths and a column "{id_column}".',
-            )
-        cells = given.frame[list(wanted)]
-        return cells.map(lambda text: "" if text in MISSING else plain(text)).reset_index(drop=True)
-
     def unreadable(self, row: int, problem: str) -> InputError:
-        """`problem` names the file by its link, which the user has never seen."""
+        """`problem` may name the file by a link, which the user has never seen."""
+        if row in self.arrays:
+            remedy = "Give it as a training file would hold it. A photo is uint8, (height, width, 3)."
+            return InputError(f"Array {row} cannot be used: {problem}.", remedy)
         cause = problem.partition(f"{self.folder.ids[row]}: ")[2] or problem
-        name = f"Array {row}" if row in self.arrays else self.names[row]
-        return InputError(f"{name} cannot be read: {cause}.", "Replace it, or leave it out.")
+        return InputError(f"{self.names[row]} cannot be read: {cause}.", "Replace it, or leave it out.")
 
-    def _rows_in(self, table: Table, id_column: str) -> np.ndarray:
-        ids, names = table[id_column_of(table, id_column)], np.array(self.names, object)
-        rows = find_ids(ids, names)
-        rows[rows < 0] = find_ids(ids, np.array(list(map(posixpath.basename, names[rows < 0])), object))
+
+@dataclass(frozen=True)
+class Intake:
+    """How a model's rows are made of files and table columns."""
+
+    options: ImageOptions
+    id_column: str
+    metadata: Sequence[str]
+
+    def folder(self, folder: str, source: TableSource) -> LooseImages:
+        """The rows in a folder or a zip file, by their paths there."""
+        root, table = folder if "://" in folder else str(Path(folder).expanduser()), self._table(source)
+        if "://" not in root and not Path(root).exists():
+            raise InputError(f"{folder} does not exist.", "Name a folder or a zip file of images.")
+        if self.options.files:
+            if table is None:
+                raise self._needs_folder_and_table()
+            ids = list(table[id_column_of(table, self.id_column)])
+            return self._described(root, ids, ids, table)
+        ids = images_among(files := Root(root).walk())
+        if self.options.items and not self.options.tile:  # Each folder at the top is one row's slices.
+            in_folders = (name for name in files if "/" in name)
+            ids = sorted({name.partition("/")[0] for name in (*ids, *in_folders)})
+        if not ids:
+            raise InputError(f"{folder} holds no images.", "Name a folder or a zip file of images.")
+        names = list(map(as_text, ids))
+        return self._described(root, ids, names, table and self._joined(table, names))
+
+    @contextmanager
+    def gathered(self, images: Any, source: TableSource) -> Iterator[LooseImages]:
+        """Paths and arrays in any mix, or one path, which may be a folder or a zip file."""
+        if isinstance(images, str | os.PathLike):
+            if Path(images).expanduser().is_dir() or os.fspath(images).endswith(".zip"):
+                yield self.folder(os.fspath(images), source)
+                return
+            images = [images]
+        elif isinstance(images, np.ndarray) and images.dtype.kind not in "OU" and images.ndim < 4:
+            raise InputError(
+                f"An array of shape {images.shape} may be one image or several.",
+                "Give a list of images, as [array].",
+            )
+        names, links, arrays, table = [], [], {}, self._table(source)
+        # Linked into one folder, files from anywhere are read exactly as a competition's are.
+        with tempfile.TemporaryDirectory() as folder:
+            for row, image in enumerate(images):
+                is_path = isinstance(image, str | os.PathLike)
+                names.append(os.fspath(image) if is_path else str(row))
+                links.append(f"{row}/{Path(names[-1]).name}")
+                if is_path:
+                    self._link(Path(image).expanduser(), Path(folder, links[-1]))
+                else:
+                    arrays[row] = np.asarray(image)
+            # Arrays have no names to join by, and a DataFrame need not have ids.
+            if (
+                table
+                and not arrays
+                and (self.id_column in table.columns or not isinstance(source, pd.DataFrame))
+            ):
+                table = self._joined(table, names)
+            yield self._described(folder, links, names, table, arrays)
+
+    def _link(self, path: Path, link: Path) -> None:
+        if self.options.files:
+            raise self._needs_folder_and_table()
+        if not path.exists():
+            raise InputError(f"{path}: there is no such file.", "Correct the path.")
+        link.parent.mkdir()
+        link.symlink_to(path.absolute())
+
+    def _table(self, source: TableSource) -> Table | None:
+        if source is None:
+            if self.metadata:
+                raise InputError(
+                    f"This model needs the columns {some(self.metadata, 20)} beside each image.",
+                    f'Give a table with those and "{self.id_column}": {_GIVE_TABLE}.',
+                )
+            return None
+        if isinstance(source, pd.DataFrame):
+            table = Table("the table", source.astype(object).fillna("").astype(str).rename(columns=str))
+        else:
+            expect = [self.id_column, *self.metadata]
+            table = Table(os.fspath(source), csv.read_table(Path(source).expanduser(), expect=expect))
+        table.require_rows()
+        for column in self.metadata:
+            table.require(column, "model.metadata")
+        return table
+
+    def _joined(self, table: Table, names: Sequence[str]) -> Table:
+        ids, paths = table[id_column_of(table, self.id_column)], np.array(names, object)
+        rows = find_ids(ids, paths)
+        rows[rows < 0] = find_ids(ids, np.array(list(map(posixpath.basename, paths[rows < 0])), object))
         if (rows < 0).any():
             raise InputError(
-                f"{table.name} has no row for {some(names[rows < 0])}.", "Add one for each image."
+                f"{table.name} has no row for {some(paths[rows < 0])}.", "Add one for each image."
             )
-        return rows
+        return table.take(rows)
 
-
-@contextmanager
-def gathered(images: Any) -> Iterator[LooseImages]:
-    """Paths and arrays in any mix, or one path, which may be a folder."""
-    if isinstance(images, str | os.PathLike):
-        if Path(images).expanduser().is_dir():
-            yield LooseImages.under(os.fspath(images))
-            return
-        images = [images]
-    elif isinstance(images, np.ndarray) and images.dtype.kind not in "OU" and images.ndim < 4:
-        raise InputError(
-            f"An array of shape {images.shape} may be one image or several.",
-            "Give a list of images, as [array].",
+    def _described(
+        self,
+        root: str,
+        ids: Sequence[str],
+        names: Sequence[str],
+        table: Table | None,
+        arrays: dict[int, np.ndarray] | None = None,
+    ) -> LooseImages:
+        """`table` has a row for each of `ids`, in their order."""
+        columns, lines = pd.DataFrame(index=range(len(ids))), np.arange(len(ids)) + 1
+        if table is not None:
+            if len(table) != len(ids):
+                raise InputError(
+                    f"{table.name} has {len(table):,} rows for {len(ids):,} images.",
+                    f'Give it a row for each, in their order, or give paths and a column "{self.id_column}".',
+                )
+            cells = table.frame.drop(columns=self.id_column, errors="ignore").reset_index(drop=True)
+            columns = cells.map(lambda text: "" if text in MISSING else plain(text))
+        name = table.name if table else "the images"
+        folder = ImageFolder(
+            root, "", np.array(ids, object), name, lines, "--images", self.id_column, columns
         )
-    names, arrays = [], {}
-    # Linked into one folder, files from anywhere are read exactly as a competition's are.
-    with tempfile.TemporaryDirectory() as folder:
-        links = []
-        for row, image in enumerate(images):
-            is_path = isinstance(image, str | os.PathLike)
-            names.append(os.fspath(image) if is_path else str(row))
-            links.append(f"{row}/{Path(names[-1]).name}")
-            if not is_path:
-                arrays[row] = np.asarray(image)
-            elif not (path := Path(image).expanduser()).exists():
-                raise InputError(f"{image}: there is no such file.", "Correct the path.")
-            else:
-                Path(folder, str(row)).mkdir()
-                Path(folder, links[-1]).symlink_to(path.absolute())
-        yield LooseImages(_image_folder(folder, links), names, arrays)
+        return LooseImages(folder, names, arrays or {})
 
-
-def _image_folder(root: str, names: Sequence[str]) -> ImageFolder:
-    return ImageFolder(root, "", np.array(names, object), "the images", np.arange(len(names)) + 1, "--images")
+    def _needs_folder_and_table(self) -> InputError:
+        return InputError(
+            f'This model finds a row\'s files by its table columns, as "{self.options.files}".',
+            f"Give the folder that holds them, and a table of the rows: {_GIVE_TABLE}.",
+        )

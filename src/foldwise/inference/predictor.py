@@ -1,7 +1,7 @@
 """Finished models over loose images, for `foldwise.load` and `predict --images`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from foldwise.config.training import PredictConfig
 from foldwise.core.errors import FoldwiseError, InputError, some
 from foldwise.device.base import Device
 from foldwise.inference.files import DecodedFiles
-from foldwise.inference.loose import LooseImages, gathered
+from foldwise.inference.loose import Intake, LooseImages, TableSource
 from foldwise.inference.predict import EvalStep, predict
 from foldwise.inference.tta import Views
 from foldwise.runtime.context import WorkerContext
@@ -63,7 +63,11 @@ class Predictor:
     ) -> None:
         self._members, self._blend = members, blend
         self._steps = [step for member in members for step in member.steps]
-        self._task = self._steps[0].spec.task
+        spec, columns = self._steps[0].spec, (c.name for s in self._steps for c in s.spec.metadata.columns)
+        self._task, self._intake = (
+            spec.task,
+            Intake(spec.input.options, spec.task.id, [*dict.fromkeys(columns)]),
+        )
 
     def __repr__(self) -> str:
         return f"<foldwise: {len(self._steps)} models that predict {some(self._task.outputs)}>"
@@ -73,35 +77,31 @@ class Predictor:
         """The torch modules. They take normalised batches, channels first, and give logits."""
         return [step.network for step in self._steps]
 
-    def predict(self, images: Any, table: pd.DataFrame | str | Path | None = None) -> pd.DataFrame:
+    def predict(self, images: Any, table: TableSource = None) -> pd.DataFrame:
         """A row for each image in the order given, indexed by its path, and a column for each output.
 
         `table` holds the columns that a model with model.metadata needs.
         """
-        with gathered(images) as loose:
-            return self._predictions(loose, Path(table) if isinstance(table, str) else table)
+        with self._intake.gathered(images, table) as loose:
+            return self._predictions(loose)
 
-    def embed(self, images: Any) -> np.ndarray:
+    def embed(self, images: Any, table: TableSource = None) -> np.ndarray:
         """(images, features): what each model's classifier sees of the plain view, side by side.
 
         Two models' features do not mean the same, so they are never averaged.
         """
         members = [Member([_EmbedStep(_Features(s.network), s.spec, s.device)], Views()) for s in self._steps]
-        with gathered(images) as loose:
+        with replace(self._intake, metadata=()).gathered(images, table) as loose:
             if not loose.names:
                 raise InputError("There are no images to embed.", "Give at least one.")
-            return np.hstack(_outputs(members, loose, loose.columns(None, (), "")))
+            return np.hstack(_outputs(members, loose))
 
     def _predictions(
-        self,
-        images: LooseImages,
-        table: pd.DataFrame | Path | None,
-        on_batch: Callable[[int], None] = lambda done: None,
+        self, images: LooseImages, on_batch: Callable[[int], None] = lambda done: None
     ) -> pd.DataFrame:
-        wanted = dict.fromkeys(column.name for step in self._steps for column in step.spec.metadata.columns)
         values = np.empty((0, len(self._task.outputs)), np.float32)
         if images.names:
-            parts = _outputs(self._members, images, images.columns(table, [*wanted], self._task.id), on_batch)
+            parts = _outputs(self._members, images, on_batch)
             values = self._blend(parts) if self._blend else parts[0]
         only_arrays = len(images.arrays) == len(images.names)
         index = None if only_arrays else pd.Index(images.names, name="file")
@@ -113,7 +113,6 @@ def predict_images(
     checkpoints: Sequence[Path],
     options: PredictConfig,
     images: LooseImages,
-    table: Path | None,
 ) -> pd.DataFrame:
     """In a worker."""
 
@@ -123,13 +122,12 @@ def predict_images(
 
     device = context.device
     context.heartbeat.beat("loading the checkpoints", slow=True)
-    return Predictor([Member.load(checkpoints, options, device)])._predictions(images, table, beat)
+    return Predictor([Member.load(checkpoints, options, device)])._predictions(images, beat)
 
 
 def _outputs(
     members: Sequence[Member],
     images: LooseImages,
-    columns: pd.DataFrame,
     on_batch: Callable[[int], None] = lambda done: None,
 ) -> list[np.ndarray]:
     """Each member's mean over its models and views. Only two batches of images are in memory at a time."""
@@ -145,7 +143,9 @@ def _outputs(
             if failed := [row for row in rows if row in files.unreadable]:
                 raise images.unreadable(failed[0], files.unreadable[failed[0]])
             for member, spec, done in zip(members, specs, parts, strict=True):
-                done.append(predict(member.steps, loaders[spec], np.array(rows), member.views, columns))
+                done.append(
+                    predict(member.steps, loaders[spec], np.array(rows), member.views, images.folder.columns)
+                )
     outputs = [np.concatenate(done) for done in parts]
     if len(broken := np.flatnonzero(~np.isfinite(np.hstack(outputs)).all(axis=1))):
         raise FoldwiseError(

@@ -6,15 +6,21 @@ from foldwise.artifacts.task import Task
 from foldwise.config.heads import ScoredHead
 from foldwise.config.section import Spec
 from foldwise.config.task import TaskConfig
-from foldwise.core.errors import InputError, shortened
+from foldwise.core.errors import InputError
 from foldwise.core.table import MISSING, Table, are_numbers, are_whole, plain
 from foldwise.metrics.formulas import BUILT_IN
 from foldwise.targets import kinds, metric_for
-from foldwise.targets.labels import LabelColumns, are_flags, flags, names_in, separator_of
+from foldwise.targets.labels import (
+    LabelColumns,
+    are_flags,
+    flags,
+    names_in,
+    require_short_names,
+    separator_of,
+)
 from foldwise.targets.multiclass import Multiclass
 from foldwise.targets.order import check_order
 
-_LONGEST_NAME = 1_000
 _MOST_OBVIOUS_CLASSES = 20
 
 
@@ -24,7 +30,7 @@ def infer_task(config: TaskConfig | ScoredHead, id_column: str, columns: LabelCo
         raise InputError(f"task.bounds is for a regression, and the task is {kind}.", "Remove it.")
     fields = {"outputs": targets, "encoding": "columns" if len(targets) > 1 else "column"}
     task = _task(config, kind, id=id_column, targets=targets, **fields | kinds()[kind].infer(columns))
-    _require_short_names(task, columns.table)
+    require_short_names((*task.outputs, *task.classes), columns)
     check_order(columns, metric_for(task))
     return task
 
@@ -69,15 +75,6 @@ def _task(config: TaskConfig | ScoredHead, kind: str, **fields: object) -> Task:
     )
     metric_for(task)
     return task
-
-
-def _require_short_names(task: Task, train: Table) -> None:
-    """A class's name heads a column in every file of predictions, and is in every record."""
-    if len(name := max((*task.outputs, *task.classes), key=len)) > _LONGEST_NAME:
-        cause = f"is too long for a class's name, which may have {_LONGEST_NAME:,} characters"
-        column, remedy = task.targets[0], "Shorten it, or look for a quote that is never closed."
-        train.refuse(column, train.frame[column].str.contains(name, regex=False).to_numpy(), cause, remedy)
-        raise InputError(f'"{shortened(name)}" {cause}.', remedy)
 
 
 def _kind_of_columns(train: Table, targets: tuple[str, ...]) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.core import csv
-from foldwise.core.errors import some
+from foldwise.core.errors import InputError, shortened, some
 from foldwise.core.names import squeezed
 from foldwise.core.table import MISSING, Table, are_numbers, each_distinct, plain
 
@@ -21,6 +21,7 @@ _NEVER_A_CLASS = MISSING - {"NA", "null"}
 _LETTERS = set(string.ascii_letters)  # In handwriting, "A" and "a" are two classes.
 _SEPARATORS = "|;,"
 _MOST_COMPARED = 300
+_LONGEST_NAME = 1_000
 _OR_LIST = "Correct it, or list every class in task.classes."
 
 
@@ -95,6 +96,16 @@ def require_labels(columns: LabelColumns, allowed: Iterable[str] = ()) -> None:
     table.refuse(column, missing & (not columns.from_names), "is not a label", remedy)
 
 
+def require_short_names(names: Iterable[str], columns: LabelColumns) -> None:
+    """A class's name heads a column in every file of predictions, and is in every record."""
+    if len(name := max(names, key=len, default="")) > _LONGEST_NAME:
+        cause = f"is too long for a class's name, which may have {_LONGEST_NAME:,} characters"
+        table, column = columns.table, columns.names[0]
+        remedy = "Shorten it, or look for a quote that is never closed."
+        table.refuse(column, table.frame[column].str.contains(name, regex=False).to_numpy(), cause, remedy)
+        raise InputError(f'"{shortened(name)}" {cause}.', remedy)
+
+
 def found_classes(columns: LabelColumns) -> tuple[str, ...]:
     """The labels in a column, unless some of them look like slips of the hand."""
     table, column = columns.table, columns.names[0]
@@ -104,6 +115,7 @@ def found_classes(columns: LabelColumns) -> tuple[str, ...]:
     words = [name for name in counts if not are_numbers([name])]
     if sum(counts[name] for name in words) <= len(values) / 20:
         table.refuse(column, pd.Index(values).isin(words), "is not a number like the other labels", _OR_LIST)
+    require_short_names(counts, columns)
     _refuse_respellings(table, column, counts, lambda text: [plain(text)])
     _warn_of_strays(columns, counts, lambda text: [plain(text)])
     return natural_order(counts)
@@ -115,6 +127,7 @@ def found_names(columns: LabelColumns, separator: str) -> tuple[str, ...]:
     require_labels(columns, allowed=[""])
     counts = Counter(name for text in table[column] for name in split(text))
     table.refuse(column, np.full(len(table), not counts), "", "Check task.target.")
+    require_short_names(counts, columns)
     _refuse_respellings(table, column, counts, split)
     _warn_of_strays(columns, counts, split)
     return natural_order(counts)
