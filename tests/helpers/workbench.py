@@ -59,6 +59,24 @@ def oof_of(job, fit=FOLD_0):
     return Predictions.load(job.run.fit(fit).oof, job.competition.task)
 
 
+def stop_at(step):
+    """A heartbeat that is signalled during its `step`-th training step."""
+    seen = []
+
+    def count(beat):
+        seen.extend([beat] * (beat.phase == "training"))
+        heartbeat.asked_to_stop = len(seen) >= step
+
+    heartbeat = Heartbeat(count)
+    return heartbeat
+
+
+def weights_of(job, fit=FOLD_0):
+    from foldwise.modeling.checkpoint import read_checkpoint
+
+    return read_checkpoint(job.run.fit(fit).checkpoint)[0]
+
+
 def command(config, verb, *arguments, launcher=(), **variables):
     """Run `foldwise VERB` for real, and check that no process outlives it."""
     path = config.paths.data.parent / f"{config.name}.yaml"

@@ -46,6 +46,8 @@ def check(toy_root, tmp_path):
         (["train.optimizer={name: 'own_pieces:Counting', args: {listed: true}}"], "resumed", "model.name"),
         (["train.optimizer={name: adamw, args: {layer_decay: 2}}"], "args.layer_decay", "model"),
         (["train.freeze_layers=9"], "the backbone has 1 layers", "model"),
+        (["train.positive_share=0.5"], "the task is multiclass", "model"),
+        (["train.loggers=tensorbord"], 'Did you mean "tensorboard"', "model"),
         (["model={name: 'own_pieces:Normalised', args: {mean: 0.5}}"], "each of the 3 channels", "train."),
         (["model={name: regnetx_002, args: {drop_path: 0.1}}"], "drop_path", "image_size"),
         (["model={name: test_byobnet, args: {drop_path: 0.1}}", "train.image_size=64"], "drop_path", "size="),

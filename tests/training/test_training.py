@@ -11,7 +11,7 @@ from feeding import render_crop
 from safetensors.torch import save_file
 from sklearn.metrics import accuracy_score, log_loss
 from timm.models._hub import save_for_hf
-from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here
+from workbench import FOLD_0, job_for, oof_of, stop_at, tiny_config, train_here, weights_of
 
 from foldwise.artifacts.runs import Fit
 from foldwise.config.training import DeviceConfig
@@ -20,29 +20,12 @@ from foldwise.data.batch import Crop
 from foldwise.device import open_device
 from foldwise.inference.predict import EvalStep
 from foldwise.modeling.checkpoint import load_network, read_checkpoint
-from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.training.fold_data import fold_data_for
 
 RICH = (
     "train={epochs: 3, ema: 0.9, mixup: 0.4, cutmix: 1, accumulate: 2, keep: best, schedule: plateau}",
     "model.args.dropout=0.3",
 )
-
-
-def stop_at(step):
-    """A pulse that is signalled during its `step`-th training step."""
-    seen = []
-
-    def count(beat):
-        seen.extend([beat] * (beat.phase == "training"))
-        heartbeat.asked_to_stop = len(seen) >= step
-
-    heartbeat = Heartbeat(count)
-    return heartbeat
-
-
-def weights_of(job, fit=FOLD_0):
-    return read_checkpoint(job.run.fit(fit).checkpoint)[0]
 
 
 def assert_same_weights(first, second):

@@ -59,6 +59,8 @@ class Fit(BaseModel, frozen=True):
 class Epoch(BaseModel):
     epoch: int
     loss: float
+    valid_loss: float | None = None
+    """The training loss on the held-out rows. A refit has none, and older records lack it."""
     score: float | None
     lr: float
     images: int

@@ -24,7 +24,9 @@ _SHAPES_WEIGHTS: dict[str, Any] = {
     "model": True,
     "train": True,
 }
-_CHOOSES_WHAT_AND_WHEN = {"train": {"seeds", "refit", "hours", "checkpoint_minutes", "resume_from"}}
+_CHOOSES_WHAT_AND_WHEN = {
+    "train": {"seeds", "refit", "hours", "checkpoint_minutes", "resume_from", "loggers"}
+}
 
 
 class PathsConfig(Section):

@@ -79,6 +79,9 @@ class TrainConfig(Section):
         None, "Weights in the loss: `balanced`, or `{class: weight}`. For multilabel, of a label's positives."
     )
     balanced_sampling: bool = _key(False, "Draw every class equally often. An epoch keeps its length.")
+    positive_share: float | None = _key(
+        None, "The share of each batch that has a positive label. An epoch keeps its length.", gt=0, lt=1
+    )
     fine_label: str | None = _key(
         None, "A column with finer classes to train on. Their probabilities are summed into the task's."
     )
@@ -120,6 +123,15 @@ class TrainConfig(Section):
     resume_from: Path | None = _key(
         None, "A folder with an earlier copy of this run to go on from. Kaggle's inputs are searched anyway."
     )
+    loggers: Many[Spec] = _key(
+        (), "Where the curves also go: `tensorboard`, `wandb` (its args go to `wandb.init`) or a plug-in."
+    )
+
+    @model_validator(mode="after")
+    def _one_way_to_sample(self) -> Self:
+        if self.balanced_sampling and self.positive_share:
+            raise ValueError("balanced_sampling and positive_share both choose the rows, so leave out one")
+        return self
 
     @property
     def label_columns(self) -> tuple[str, ...]:

@@ -59,6 +59,9 @@ def epoch_order(
     rows = np.asarray(rows, np.int64)
     random = _generator(key, 0)
     if weights is not None and len(rows):
+        if marked is not None:  # Side by side, they get their due as a whole too.
+            order = np.argsort(np.isin(rows, marked), kind="stable")
+            rows, weights = rows[order], weights[order]
         # Evenly spaced draws give every row its due to within one, which independent draws do not.
         edges = np.cumsum(weights, dtype=np.float64)
         draws = (np.arange(len(rows)) + random.random()) * (edges[-1] / len(rows))

@@ -6,7 +6,7 @@ from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit
 from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.data.batch import steps_per_epoch
-from foldwise.inference.predict import EvalStep, predict
+from foldwise.inference.predict import EvalStep, Observer, predict
 from foldwise.inference.stored import Request
 from foldwise.inference.tta import Views
 from foldwise.runtime.context import WorkerContext
@@ -30,14 +30,22 @@ def predict_fit(context: WorkerContext, job: Job, fit: Fit, requests: list[Reque
             file.seal()
 
 
-def held_out(context: WorkerContext, job: Job, fit: Fit, model: EvalStep, views: Views) -> Predictions:
+def held_out(
+    context: WorkerContext, job: Job, fit: Fit, model: EvalStep, views: Views, observe: Observer | None = None
+) -> Predictions:
     rows = job.folds.split(fit.fold).valid
-    values = _predict_rows(context, job, fit, model, rows, views)
+    values = _predict_rows(context, job, fit, model, rows, views, observe)
     return Predictions(job.competition.ids[rows], values, np.full(len(rows), fit.fold))
 
 
 def _predict_rows(
-    context: WorkerContext, job: Job, fit: Fit, model: EvalStep, rows: np.ndarray, views: Views
+    context: WorkerContext,
+    job: Job,
+    fit: Fit,
+    model: EvalStep,
+    rows: np.ndarray,
+    views: Views,
+    observe: Observer | None = None,
 ) -> np.ndarray:
     """A row whose image was skipped gets the mean training label."""
     competition, usable = job.competition, job.shards.usable[rows]
@@ -50,7 +58,9 @@ def _predict_rows(
     fold = fit.fold if (fit.fold or 0) < job.folds.count else None  # Another run may have more folds.
     prior = target_for(competition.task).prior(competition.labels.take(job.folds.split(fold).train))
     values = np.tile(prior, (len(rows), 1))
-    values[usable] = predict([model], context.loader(job), rows[usable], views, competition.columns, beat)
+    values[usable] = predict(
+        [model], context.loader(job), rows[usable], views, competition.columns, beat, observe
+    )
     if not np.isfinite(values).all():
         raise FoldwiseError(
             f"{fit}: the model predicts NaN. The last good checkpoint is kept.",

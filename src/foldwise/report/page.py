@@ -116,6 +116,7 @@ def _curves(runs: list[Run], metric: str) -> list[Chart]:
     drawn = []
     for title, field in (
         ("Training loss", "loss"),
+        ("Validation loss", "valid_loss"),
         (f"Validation {metric}", "score"),
         ("Learning rate", "lr"),
     ):

@@ -34,6 +34,8 @@ class FoldData:
     class_weights: np.ndarray | None
     sampling_weights: np.ndarray | None
     """One for each of `train`."""
+    positives: np.ndarray | None = None
+    """Rows of which every batch gets the same number."""
 
 
 def fold_data_for(job: Job, fit: Fit) -> FoldData:
@@ -84,7 +86,27 @@ def _fold_data(
         image_options=recipe.input.options,
     )
     weights = target.class_weights(recipe.train, head, targets.take(train))
-    return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling)
+    positives = None
+    if share := recipe.train.positive_share:
+        is_positive = _positive_rows(target, labels.take(train))
+        sampling = np.where(is_positive, share / is_positive.sum(), (1 - share) / (~is_positive).sum())
+        positives = train[is_positive]
+    return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling, positives)
+
+
+def _positive_rows(target: Target, labels: Labels) -> np.ndarray:
+    if not target.has_classes or target.one_hot:
+        raise InputError(
+            f"train.positive_share needs labels of yes or no, and the task is {target.name}.",
+            "Remove it. train.balanced_sampling evens out several classes.",
+        )
+    is_positive = (labels.cells > 0.5).sum(1) > 0
+    if is_positive.all() or not is_positive.any():
+        lacking = "without" if is_positive.all() else "with"
+        raise InputError(
+            f"train.positive_share: there is no training row {lacking} a positive label.", "Remove it."
+        )
+    return is_positive
 
 
 def _with_auxiliary_heads(recipe: Recipe, competition: Competition, labels: Labels) -> tuple[Target, Labels]:

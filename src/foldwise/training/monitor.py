@@ -100,6 +100,7 @@ def epoch_line(epoch: Epoch, epochs: int, metric: str) -> str:
     parts = [
         f"epoch {epoch.epoch + 1}/{epochs}",
         f"loss {epoch.loss:.4f}",
+        *([] if epoch.valid_loss is None else [f"valid loss {epoch.valid_loss:.4f}"]),
         *([] if epoch.score is None else [f"{metric} {epoch.score:.4f}"]),
         f"{epoch.images / training:,.0f} images/s",
         f"{waiting_share(epoch):.0%} waiting for data",

@@ -15,6 +15,7 @@ from foldwise.modeling.network import Network, network_for
 from foldwise.modeling.optimizers import build_optimizer, parameter_groups
 from foldwise.runtime.context import WorkerContext
 from foldwise.training.fold_data import trial_data
+from foldwise.training.loggers import check_loggers
 from foldwise.training.state import criterion_for
 from foldwise.training.trial_step import prove_step
 from foldwise.training.unused import remarks
@@ -37,6 +38,7 @@ def preflight(
     device, pipeline = context.device, Pipeline(recipe.augment, recipe.input)
     check_batch(recipe.train.batch_size, device.cores)
     context.heartbeat.beat("fetching the model", slow=True)
+    check_loggers(recipe.train.loggers)
     pipeline.check()
     for seed, image in enumerate([*images] * _DRAWS):
         pipeline.augment(image, seed, recipe.input.blank(1)[0])

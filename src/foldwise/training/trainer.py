@@ -17,6 +17,7 @@ from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.core.files import locked
 from foldwise.data.batch import steps_per_epoch
 from foldwise.inference.fits import held_out
+from foldwise.inference.predict import Observer
 from foldwise.inference.tta import Views
 from foldwise.modeling.backbone import Weights
 from foldwise.modeling.checkpoint import read_checkpoint, save_checkpoint
@@ -26,6 +27,7 @@ from foldwise.runtime.job import Job
 from foldwise.targets import metric_for
 from foldwise.training import resume, schedule
 from foldwise.training.fold_data import fold_data_for
+from foldwise.training.loggers import Loggers
 from foldwise.training.monitor import Monitor, epoch_line
 from foldwise.training.state import TrainState
 
@@ -49,6 +51,8 @@ def train_fit(context: WorkerContext, job: Job, fit: Fit) -> FitResult:
         except Stopped as stop:
             trainer.checkpoint()
             raise OutOfTime(f"Stopped {stop}, {trainer.where()}. Everything is saved.") from None
+        finally:
+            trainer.loggers.close()
 
 
 def seed_of(*parts: int) -> int:
@@ -89,6 +93,9 @@ class Trainer:
             self._state.load_state_dict(saved.state)
             self._state.reset_loss(position.loss_sum)
             console.say(f"Resuming {self.where()}.")
+        loggers = self._train.loggers if self._peers.is_main else ()
+        self.loggers = Loggers(loggers, job.run, fit, self._metric.name, resumed=bool(saved))
+        self.loggers.catch_up(self._history)
 
     def where(self) -> str:
         return f"in {self._fit} at epoch {len(self._history) + 1}, step {self._step} of {self._steps}"
@@ -105,7 +112,11 @@ class Trainer:
         title = f"{self._fit}, epoch {epoch + 1}/{self._train.epochs}"
         key, merits, unwatched = (*self._key, epoch), self._merits(), 0
         batches = self._context.loader(self._job).train(
-            self._fold_data.train, key, weights=self._fold_data.sampling_weights, start_step=self._step
+            self._fold_data.train,
+            key,
+            weights=self._fold_data.sampling_weights,
+            marked=self._fold_data.positives,
+            start_step=self._step,
         )
         self._monitor.settle()
         while self._step < self._steps:
@@ -132,9 +143,10 @@ class Trainer:
 
     def validate(self) -> None:
         loss, score = self._loss_sum() / len(self._fold_data.train), None
+        meter = self._state.loss_meter()
         if self._fit.fold is not None:
             with self._monitor.timing("valid", may_compile=True):
-                self._oof = self._predict_held_out()
+                self._oof = self._predict_held_out(meter.add)
             score = self._score(self._oof)
         seconds = {
             f"{name}_seconds": self._monitor.seconds.pop(name, 0.0)
@@ -142,7 +154,13 @@ class Trainer:
         }
         number, images = len(self._history), len(self._fold_data.train)
         epoch = Epoch(
-            epoch=number, loss=loss, score=score, lr=self._train.lr * self._rate, images=images, **seconds
+            epoch=number,
+            loss=loss,
+            valid_loss=meter.mean(),
+            score=score,
+            lr=self._train.lr * self._rate,
+            images=images,
+            **seconds,
         )
         self._history.append(epoch)
         self._step = 0
@@ -169,6 +187,7 @@ class Trainer:
             resume.save_state(self._folder.resume, resume.Saved(position, state, self._best))
             if parts > 1:
                 SplitRecord(batch_size=self._train.batch_size * parts, parts=parts).save(self._folder.split)
+        self.loggers.catch_up(self._history)  # Only what is saved, so that no point is ever taken back.
         self._saved_at = time.monotonic()
 
     def finish(self) -> FitResult:
@@ -224,8 +243,8 @@ class Trainer:
             "Lower train.lr, set train.clip_norm=1, or use device.precision=fp32.",
         )
 
-    def _predict_held_out(self) -> Predictions:
-        return held_out(self._context, self._job, self._fit, self._state.eval_step, Views())
+    def _predict_held_out(self, observe: Observer | None = None) -> Predictions:
+        return held_out(self._context, self._job, self._fit, self._state.eval_step, Views(), observe)
 
     def _score(self, oof: Predictions) -> float | None:
         score = self._metric(self._job.competition.labels[self._fold_data.valid], oof.values)
