@@ -31,7 +31,7 @@ from foldwise.device.plan import DevicePlan, announce, check_batch, choose, laun
 from foldwise.inference.average import average_fits, score_of
 from foldwise.inference.stored import Request, RunModels, StoredOof, outdated
 from foldwise.inference.tta import Views
-from foldwise.kaggle import mounts
+from foldwise.kaggle import libraries, mounts
 from foldwise.kaggle.bundle import build_bundle, rerun_settings
 from foldwise.kaggle.download import DataSource
 from foldwise.kaggle.package import Package
@@ -182,7 +182,8 @@ class Session(ExitStack):
         settings = rerun_settings(config.name, config.task, config.model.metadata, config.kaggle.rerun_hours)
         if not self.paths.blend(config.name).record.is_file():
             self.blend(None)
-        return build_bundle(config.name, settings, self.paths)
+        for_images = libraries.for_folders(self.source.at_hand(), [config.task.test_images])
+        return build_bundle(config.name, settings, self.paths, for_images | set(config.kaggle.libraries))
 
     def job(self, plan: DevicePlan, loaders: int = 1) -> Job:
         """What a worker needs in order to train or predict. It packs the shards."""

@@ -189,9 +189,8 @@ class StandIn:
         return Reply(status=302, headers={"Location": self._link(escaped)})
 
     def ListDataFiles(self, request):
-        return self._page(
-            [{"name": n, "totalBytes": len(d)} for n, d in self.files.items()], request, "files"
-        )
+        files = [{"name": name, "totalBytes": len(data)} for name, data in self.files.items()]
+        return self._page(files, request, "files")
 
     def StartSubmissionUpload(self, request):
         return self._place(request["fileName"])

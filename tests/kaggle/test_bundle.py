@@ -101,8 +101,8 @@ def enlarge(kaggle, count):
 def test_each_image_is_decoded_once_for_all_members_and_views(infer, kaggle, monkeypatch):
     from foldwise.data.readers.reader import Reader
 
-    read, seen = Reader.read, []
-    monkeypatch.setattr(Reader, "read", lambda *arguments: seen.append(arguments) or read(*arguments))
+    read, seen = Reader.stack, []
+    monkeypatch.setattr(Reader, "stack", lambda *arguments: seen.append(arguments) or read(*arguments))
     enlarge(kaggle, 70)
     result, table = infer()
     assert len(seen) == result["predicted"] == 70

@@ -25,6 +25,10 @@ class Paths:
         return self.data / "cache"
 
     @property
+    def wheels(self) -> Path:
+        return self.cache / "wheels"
+
+    @property
     def shards(self) -> Path:
         return self.data / "shards"
 

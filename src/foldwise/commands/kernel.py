@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,17 @@ from foldwise.core.files import locked
 from foldwise.data.folds.folder import DEAL, FoldsFolder
 from foldwise.data.folds.history import blank_deal, deals_like, stored_folders
 from foldwise.data.folds.table import check_fold
-from foldwise.kaggle import kernels, notebooks
+from foldwise.data.readers import is_image, is_tfrecord
+from foldwise.kaggle import kernels, libraries, notebooks
+from foldwise.kaggle.archive import covers
 from foldwise.kaggle.client import Kaggle, Refused
+from foldwise.kaggle.competitions import first_files
 from foldwise.kaggle.credentials import require_credentials
 from foldwise.kaggle.download import competition_slug
 from foldwise.kaggle.kernels import Pushed
-from foldwise.kaggle.package import Files, spare_library, tree, write_package
+from foldwise.kaggle.package import Files, tree, write_package
 from foldwise.kaggle.remote_config import RemoteConfig, pack_config
+from foldwise.kaggle.wheels import wheels_for
 from foldwise.session import Session
 
 
@@ -47,7 +52,8 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
             )
         if not pushed or pushed.key != key:
             _check(config, run, fold)
-            notebook = _notebook(config, run, remote, fold, state)
+            spare = wheels_for(remote.libraries | _for_images(config, kaggle), paths.wheels)
+            notebook = _notebook(config, run, replace(remote, files=remote.files | spare), fold, state)
             (pushed := kernels.push(kaggle, notebook, key, state)).save(record)
         failure = kernels.follow(kaggle, pushed, config.kaggle.wait_minutes, record)
         stopped = None
@@ -87,11 +93,27 @@ def _local_root(config: Config, paths: Paths) -> Path | None:
     return paths.raw(competition_slug(config.task))
 
 
+def _for_images(config: Config, kaggle: Kaggle) -> set[str]:
+    """The libraries that read the images, judged by the copy that is here or else by Kaggle's list."""
+    task = config.task
+    folders = task.train_images, task.test_images
+    elsewhere = any(
+        str(extra.root).startswith("/kaggle/") or "://" in str(extra.root) for extra in task.extra
+    )
+    needed = libraries.for_unseen_files() if elsewhere else set()
+    if (root := Session(config).source.at_hand()) or task.root:
+        return needed | libraries.for_folders(root, folders)
+    names, is_whole = first_files(kaggle, competition_slug(task), most_pages=10)
+    images = [name for name in names if is_image(name) or is_tfrecord(name)]
+    is_shown = images and (is_whole or all(any(covers([f or "."], name) for name in images) for f in folders))
+    return needed | libraries.for_names(images) | (set() if is_shown else libraries.for_unseen_files())
+
+
 def _notebook(
     config: Config, run: RunFolder, remote: RemoteConfig, fold: int | None, state: Path
 ) -> kernels.Notebook:
     # What is here of this run goes along, so that the notebook goes on where the last one stopped.
-    files = remote.files | tree(run.path, f"runs/{config.name}") | spare_library("pydicom")
+    files = remote.files | tree(run.path, f"runs/{config.name}")
     files |= _folds(config)
     package = write_package(state / "dataset", "train", remote.settings, files)
     return kernels.Notebook(

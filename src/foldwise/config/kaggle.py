@@ -2,14 +2,21 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from packaging.requirements import Requirement
+from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt
 
 from foldwise.config.section import Many, Section
+
+Library = Annotated[str, AfterValidator(lambda text: str(Requirement(text)))]
 
 
 class KaggleConfig(Section):
     code_competition: bool = Field(
         False, description="Submit a notebook that Kaggle reruns on a hidden test set, and not a CSV file."
+    )
+    libraries: Many[Library] = Field(
+        (),
+        description="Libraries to take along to Kaggle beside those that foldwise finds, as pip names them.",
     )
     rerun_hours: PositiveFloat = Field(
         9.0,

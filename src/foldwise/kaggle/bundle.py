@@ -19,14 +19,15 @@ from foldwise.kaggle.archive import is_inside
 from foldwise.kaggle.offline.records import BundledRun, BundleRecord
 from foldwise.kaggle.package import Package, write_package
 from foldwise.kaggle.upload_files import UploadFiles
+from foldwise.kaggle.wheels import wheels_for
 from foldwise.targets import metric_for
 
 _TEST_PATHS = ("test", "sample_submission", "test_images")
 _TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap"}
 
 
-def build_bundle(name: str, settings: dict[str, Any], paths: Paths) -> Package:
-    """Pack the stored blend called `name`. `settings` come from `rerun_settings`."""
+def build_bundle(name: str, settings: dict[str, Any], paths: Paths, libraries: set[str]) -> Package:
+    """Pack the stored blend called `name`, with `libraries`. `settings` come from `rerun_settings`."""
     blend, uploads = BlendRecord.load(paths.blend(name).record), UploadFiles()
     members = [_member(name, member, paths, uploads) for member in _strongest_first(blend)]
     record = BundleRecord(
@@ -37,6 +38,7 @@ def build_bundle(name: str, settings: dict[str, Any], paths: Paths) -> Package:
         prior=np.mean([prior for _, prior in members], axis=0).tolist(),
     )
     files = uploads.files | {"bundle.json": record.dumps().encode()}
+    files |= wheels_for(libraries | uploads.libraries(), paths.wheels)
     package = write_package(paths.bundle(name), "bundle", settings, files)
     models = sum(len(member.checkpoints) for member in record.members)
     names = some(member.name for member in record.members)

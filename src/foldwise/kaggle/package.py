@@ -12,7 +12,7 @@ import shutil
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib import metadata, resources
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -81,15 +81,6 @@ def tree(source: Path, name: str) -> Files:
         f"{name}/{relative.as_posix()}": path
         for relative, path in found.items()
         if not any(part.startswith(".") or part in ("__pycache__", "kaggle.json") for part in relative.parts)
-    }
-
-
-def spare_library(name: str) -> Files:
-    """An installed pure-Python package, for an image that lacks it."""
-    return {
-        f"spare/{name}/{file.as_posix()}": Path(str(file.locate()))
-        for file in metadata.files(name) or ()
-        if not {"..", "__pycache__", "test_files", "charset_files"} & set(file.parts)
     }
 
 

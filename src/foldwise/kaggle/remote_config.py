@@ -9,10 +9,11 @@ from foldwise.config import Config
 from foldwise.core.errors import InputError
 from foldwise.core.plugins import plugin_file
 from foldwise.core.records import key_of
+from foldwise.core.signed_urls import is_signed
 from foldwise.device.plan import check_batch
 from foldwise.kaggle.package import Files, content_key, tree
 from foldwise.kaggle.unpack import WORKING
-from foldwise.kaggle.upload_files import UploadFiles, carry_task
+from foldwise.kaggle.upload_files import UploadFiles, carry_task, refuse_signed
 
 _DEVICES = {"tpu": "tpu", "gpu": "cuda", "cpu": "cpu"}
 _TPU_CORES = 8
@@ -31,6 +32,7 @@ _ABOUT_THIS_MACHINE: dict[str, Any] = {
 class RemoteConfig:
     settings: dict[str, Any]
     files: Files
+    libraries: set[str]
 
     def key(self, fold: int | None) -> str:
         return key_of(self.settings, content_key(self.files), fold)
@@ -53,7 +55,7 @@ def pack_config(config: Config, own: RunFolder, local_root: Path | None) -> Remo
                 "Train that one first, here or with `make kernel`.",
             )
         uploads.files |= tree(run.path, f"runs/{name}")
-    return RemoteConfig(settings, uploads.files)
+    return RemoteConfig(settings, uploads.files, uploads.libraries() | set(config.kaggle.libraries))
 
 
 def _require_files(config: Config) -> None:
@@ -66,6 +68,9 @@ def _require_files(config: Config) -> None:
 
 def _root(config: Config) -> str | None:
     root = config.task.root
+    if root and is_signed(root) and config.task.competition:
+        return None
+    refuse_signed(root or "")
     if root and ("://" in root or root.startswith("/kaggle/")):
         return root
     if not config.task.competition:

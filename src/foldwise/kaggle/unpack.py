@@ -2,11 +2,12 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
 import zipfile
-from importlib.util import find_spec
+from importlib import invalidate_caches, metadata
 from pathlib import Path
 
 FORMAT = 1
@@ -40,11 +41,27 @@ def _fill_in(config: Path, folders: dict[str, Path]) -> None:
     config.write_text(text, encoding="utf-8")
 
 
+def _install(library: Path, code: Path) -> None:
+    """From the one of its wheels that suits this Python."""
+    from packaging.tags import sys_tags
+    from packaging.utils import parse_wheel_filename
+
+    wheels = {tag: wheel for wheel in library.iterdir() for tag in parse_wheel_filename(wheel.name)[3]}
+    if not (wheel := next((wheels[tag] for tag in sys_tags() if tag in wheels), None)):
+        print(f"Warning: no build of {library.name} for Python {sys.version.split()[0]} came along.")
+        return
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            member.filename = re.sub(r"^[^/]+\.data/(purelib|platlib)/(?=.)", "", member.filename)
+            archive.extract(member, code)
+
+
 def _make_importable(code: Path, spare: Path) -> None:
-    """Here and in child interpreters. A spare package is used only where the image has none of its own."""
-    for module in spare.glob("*"):
-        if not find_spec(module.name):
-            shutil.copytree(module, code, dirs_exist_ok=True)
+    """Here and in child interpreters. A spare library is used only where the image has none of its own."""
+    for library in sorted(spare.glob("*")):
+        if not any(metadata.distributions(name=library.name, path=[str(code), *sys.path])):
+            _install(library, code)
+    invalidate_caches()
     if str(code) in sys.path:
         return
     for name in [name for name in sys.modules if name.partition(".")[0] == "foldwise"]:

@@ -5,6 +5,7 @@ import os
 import sys
 import zipfile
 import zlib
+from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from foldwise.config.task import TaskConfig
 from foldwise.core import console
 from foldwise.core.errors import InputError
 from foldwise.core.plugins import is_plugin, plugin_file
+from foldwise.core.signed_urls import is_signed
+from foldwise.kaggle import libraries
 from foldwise.kaggle.package import Files, tree
 from foldwise.kaggle.unpack import HOME
 
@@ -28,6 +31,11 @@ class UploadFiles:
     def __init__(self) -> None:
         self.files: Files = {}
         self._places: dict[Path, str] = {}
+        self._modules: set[str] = set()
+
+    def libraries(self) -> set[str]:
+        """Those that the plug-ins import, and that read the files taken along."""
+        return libraries.for_modules(self._modules) | libraries.for_names(self.files)
 
     def add(self, path: Path) -> str:
         """Take a file or a folder along, and return its path in the package."""
@@ -55,11 +63,25 @@ class UploadFiles:
 
     def _carry_plugin(self, name: str) -> str:
         source, _, factory = name.rpartition(":")
-        if file := plugin_file(name):
-            return f"{self.add(file)}:{factory}" if file.is_file() else name
-        if module := _own_module(source.partition(".")[0]):
-            self.files |= tree(module, f"code/{module.name}")
+        if not (file := plugin_file(name)):
+            self._carry_module(source.partition(".")[0])
+        elif file.is_file():
+            self._follow_imports([file])
+            return f"{self.add(file)}:{factory}"
         return name
+
+    def _carry_module(self, name: str) -> None:
+        if name not in self._modules:
+            self._modules.add(name)
+            if module := _own_module(name):
+                self.files |= (files := tree(module, f"code/{module.name}"))
+                self._follow_imports(files.values())
+
+    def _follow_imports(self, files: Iterable[Path | bytes]) -> None:
+        for file in files:
+            if isinstance(file, Path) and file.suffix == ".py":
+                for module in libraries.imports_in(file.read_bytes()):
+                    self._carry_module(module)
 
 
 def _is_file(text: str) -> bool:
@@ -69,7 +91,7 @@ def _is_file(text: str) -> bool:
 
 def _own_module(name: str) -> Path | None:
     """Where a module is, if it is the user's own work and not an installed library."""
-    if not name.isidentifier() or name == "foldwise" or name in sys.stdlib_module_names:
+    if not name.isidentifier() or name in ("foldwise", "__main__") or name in sys.stdlib_module_names:
         return None
     if not (spec := find_spec(name)):
         return None
@@ -91,6 +113,15 @@ def carry_task(task: TaskConfig, root: Path | None, uploads: UploadFiles) -> dic
     return fields | copy.carry_paths(fields) | {"metric": uploads.carry(fields.get("metric"))}
 
 
+def refuse_signed(location: str) -> None:
+    if is_signed(location):
+        raise InputError(
+            f"{location} is a signed link, and its signature is never stored or sent to Kaggle.",
+            "Upload the data as a Kaggle dataset, list that in kaggle.datasets, "
+            "and name it as /kaggle/input/datasets/OWNER/SLUG.",
+        )
+
+
 class _LocalCopy:
     """Tells the user's own files under `task` from the competition's, which are on Kaggle's mount."""
 
@@ -110,6 +141,7 @@ class _LocalCopy:
 
     def carry(self, name: str, *, likely_ours: bool) -> str:
         """`likely_ours` decides about a path under the root when there is no archive to compare it with."""
+        refuse_signed(name)
         path = self._root / Path(name).expanduser()
         if "://" in name or path.is_relative_to("/kaggle") or not path.exists():
             return name

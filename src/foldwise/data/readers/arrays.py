@@ -50,6 +50,9 @@ class Hdf5Reader(Reader):
     suffixes = (".h5", ".hdf5")
     holds_pictures = False
 
+    def libraries(self, name: str | None) -> tuple[str, ...]:
+        return ("h5py",)
+
     def recognises(self, data: bytes) -> bool:
         return data.startswith(b"\x89HDF\r\n")
 
@@ -83,6 +86,9 @@ class NiftiReader(Reader):
 
     suffixes = (".nii", ".nii.gz")
     holds_pictures = False
+
+    def libraries(self, name: str | None) -> tuple[str, ...]:
+        return ("nibabel",)
 
     def recognises(self, data: bytes) -> bool:
         return _nifti_version(data) is not None

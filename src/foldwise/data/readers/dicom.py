@@ -27,6 +27,9 @@ class DicomReader(Reader):
     suffixes = (".dcm", ".dicom")
     isolated = True  # pydicom holds the GIL, and its codecs can abort on a damaged file.
 
+    def libraries(self, name: str | None) -> tuple[str, ...]:
+        return "pydicom", "pylibjpeg", "pylibjpeg-openjpeg", "python-gdcm"
+
     def recognises(self, data: bytes) -> bool:
         """By its marker or, in old files that have none, by a first tag from the groups that come first."""
         return data[128:132] == b"DICM" or (data[:2] in (b"\x02\x00", b"\x08\x00") and data[3:4] == b"\x00")

@@ -48,6 +48,9 @@ class PhotoReader(Reader):
     )
     asked_last = True
 
+    def libraries(self, name: str | None) -> tuple[str, ...]:
+        return ("tifffile", "imagecodecs") if name is None or name.lower().endswith((".tif", ".tiff")) else ()
+
     def recognises(self, data: bytes) -> bool:
         return True  # Only opening the file tells, and `explain` says what else it is.
 

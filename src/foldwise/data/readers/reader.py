@@ -34,6 +34,10 @@ class Reader(ABC):
         The shorter side will be shrunk to `size`, if this does not.
         """
 
+    def libraries(self, name: str | None) -> tuple[str, ...]:
+        """What must travel to Kaggle to read a file of this name, or of any. As pip names them."""
+        return ()
+
     def explain(self, error: Exception, data: bytes) -> str:
         """What is wrong with a file for which `decode` raised `error`."""
         return "the file is truncated" if "truncated" in str(error).lower() else f"it is corrupt ({error})"

@@ -22,7 +22,7 @@ from foldwise.kaggle.mounts import ROOT_VARIABLE
 from foldwise.targets import target_for
 from foldwise.targets.sample import SampleSubmission, id_column_of
 
-_NOT_ON_KAGGLE = ("torch_xla", "kaggle", "kagglesdk", "iterstrat", "gdcm", "pylibjpeg", "openjpeg", "gcsfs")
+_NOT_ON_KAGGLE = ("torch_xla", "kaggle", "kagglesdk", "iterstrat", "gcsfs")
 _CACHES = ("HOME", "TMPDIR", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME")
 
 # For machines that allow no network namespace, Python's own sockets are closed as well.
