@@ -14,6 +14,7 @@ from foldwise.artifacts.origin import Rows
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import Fit, FitResult, PredictionRecord, RunFolder, RunRecord
 from foldwise.blending.blend import Blender, read_members
+from foldwise.blending.freshness import Parts, image_parts, member_parts, require_fresh, table_parts
 from foldwise.blending.members import Truth
 from foldwise.config import Config
 from foldwise.core import console, host
@@ -38,7 +39,7 @@ from foldwise.kaggle.package import Package
 from foldwise.metrics.metric import Metric
 from foldwise.runtime.job import Job, deadline
 from foldwise.runtime.pool import WorkerPool, Workers
-from foldwise.saved.config import config_of
+from foldwise.saved.beside import has_same_rows, on_our_data, on_this_machine, under_either_root
 from foldwise.targets import metric_for
 from foldwise.training.claim import Claim, find_record, open_models
 from foldwise.training.earlier_output import earlier_copies
@@ -63,7 +64,7 @@ class Session(ExitStack):
         self.source = DataSource(config.task, self.paths, config.kaggle.timeout_seconds)
         self._started: float = parent._started if parent else time.time()
         self._workers: Workers = parent._workers if parent else self.enter_context(Workers())
-        self._twin = parent if parent and _data_of(parent.config) == _data_of(config) else None
+        self._twin = parent if parent and has_same_rows(parent.config, config) else None
         self._is_other = False
 
     @cached_property
@@ -175,12 +176,23 @@ class Session(ExitStack):
         blender = Blender(config.ensemble, self.metric, files, self.competition, config.task, self.root)
         check_fold(fold, self.folds.count)
         members = read_members(config.ensemble, self.run, self.competition, partial(self._predict_run, fold))
-        return blender.blend(truth, members, fold)
+        parts = self._blend_parts([member.run for member in members], data=True, images=True)
+        return blender.blend(truth, members, fold, parts)
+
+    def stored_blend(self, *, images: bool = True) -> BlendRecord | None:
+        """This config's blend, which is refused if anything at hand has changed since. Nothing is fetched."""
+        if record := BlendRecord.find(path := self.paths.blend(self.config.name).record):
+            runs = [member.run for member in record.members]
+            parts = self._blend_parts(runs, data=False, images=False)
+            with suppress(InputError):  # Someone who trains on Kaggle may have only the sample submission.
+                parts = self._blend_parts(runs, data=bool(self.source.at_hand()), images=images)
+            require_fresh(record, path, parts)
+        return record
 
     def bundle(self) -> Package:
         config = self.config
         settings = rerun_settings(config.name, config.task, config.model.metadata, config.kaggle.rerun_hours)
-        if not self.paths.blend(config.name).record.is_file():
+        if not self.stored_blend(images=False):
             self.blend(None)
         for_images = libraries.for_folders(self.source.at_hand(), [config.task.test_images])
         return build_bundle(config.name, settings, self.paths, for_images | set(config.kaggle.libraries))
@@ -243,15 +255,15 @@ class Session(ExitStack):
     def _other(self, run: RunFolder) -> "Session":
         """Another run by its own recipe, on this data, folds and device."""
         self._adopt(run)
-        ours, theirs = self.config, self._config_of(run)
-        task = ours.task.model_copy(update={"images": theirs.task.images})
-        if theirs.task.on_missing == "skip":
-            task = task.model_copy(update={"on_missing": "skip"})
-        other = Session(theirs.model_copy(update={"task": task, "folds": ours.folds}), parent=self)
+        theirs = on_this_machine(run, self.config)
+        other = Session(on_our_data(theirs, self.config), parent=self)
         today = other.lineage.today
         if any(today.are_other_images(model.origin) for model in open_models(run, today)[:1]):
             with suppress(InputError):
-                if theirs.task != task and (own := Session(theirs, parent=self)).rows.pixels.any():
+                if (
+                    theirs.task != other.config.task
+                    and (own := Session(theirs, parent=self)).rows.pixels.any()
+                ):
                     console.say(f"{run.name} was trained on other files, so it reads those in {own.root}.")
                     other = own
         other._is_other = True
@@ -259,18 +271,18 @@ class Session(ExitStack):
 
     def _adopt(self, run: RunFolder) -> None:
         if (record := find_record(run)) and record.is_format1:
-            theirs = self._config_of(run)
-            for root in dict.fromkeys([self.config.task.root, theirs.task.root]):
-                config = theirs.model_copy(update={"task": theirs.task.model_copy(update={"root": root})})
+            for config in under_either_root(on_this_machine(run, self.config), self.config):
                 with suppress(InputError):
                     if Session(config, parent=self)._claim.adopt():
                         return
 
-    def _config_of(self, run: RunFolder) -> Config:
-        ours, theirs = self.config, config_of(run)
-        here: dict[str, Any] = {"name": run.name, "paths": ours.paths, "device": ours.device}
-        here["shards"] = theirs.shards.model_copy(update={"folder": ours.shards.folder})
-        return theirs.model_copy(update=here)
+    def _blend_parts(self, runs: Sequence[str | None], *, data: bool, images: bool) -> Parts:
+        parts = member_parts(self.config.ensemble, map(self.run.beside, filter(None, runs)))
+        if data:
+            parts |= table_parts(self.competition)
+        if data and images and any(runs):
+            parts |= image_parts(self.competition, self.config.task.images, self.paths.cache)
+        return parts
 
     @cached_property
     def _claim(self) -> Claim:
@@ -285,11 +297,6 @@ class Session(ExitStack):
 
 def _map_job(pool: WorkerPool, target: str, calls: Sequence[tuple[Any, ...]], job: Job) -> list[Any]:
     return _map(pool, target, [(job, *call) for call in calls])
-
-
-def _data_of(config: Config) -> tuple[object, ...]:
-    """Sessions that agree in this have the same rows."""
-    return config.task, config.paths, config.model.metadata, config.train.fine_label
 
 
 def _map(pool: WorkerPool, target: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:

@@ -174,7 +174,6 @@ def test_a_module_counts_with_what_it_imports_and_without_its_neighbours(modules
         foldwise.ensemble(CONFIG, *BLEND)
 
 
-@pytest.mark.xfail
 def test_an_edited_metric_module_scores_anew_in_one_process(modules):
     scores = []
     for factor in (1, 7):
@@ -201,6 +200,7 @@ def test_damaged_weights_are_named_wherever_they_would_be_used(damage):
     uses = [
         (foldwise.predict,),
         (foldwise.bundle,),
+        (lambda _: foldwise.load(RUN),),
         (foldwise.ensemble, *BLEND),
         (foldwise.train, "name=b", "train.init_from=a"),
         (foldwise.train, "paths.data=other", "train.resume_from=data"),
@@ -219,6 +219,31 @@ def test_damaged_predictions_are_named_and_made_again(file, capsys):
     foldwise.ensemble(CONFIG, *BLEND)
     assert (path.read_text(), (RUN / "test.csv").read_text()) == before
     assert f"{path} is missing, cut short" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda: mend_label(0), "the labels in train.csv"),
+        (replace_test_images, "the images in test_images"),
+        (lambda: (shutil.rmtree(RUN), foldwise.train(CONFIG, "train.lr=0.01")), "the model a/fold0-seed0"),
+    ],
+)
+def test_a_stored_blend_is_not_sent_bundled_or_reported_once_its_inputs_change(change, cause, monkeypatch):
+    monkeypatch.setattr("foldwise.commands.submit.require_credentials", lambda: None)
+    monkeypatch.setattr("foldwise.commands.submit.Kaggle", None)
+    foldwise.train(CONFIG)
+    foldwise.ensemble(CONFIG, *BLEND)
+    change()
+    with pytest.raises(InputError, match=f"final.json is out of date: {cause}"):
+        foldwise.submit(CONFIG, *BLEND, "task.competition=toy")
+    if "images" not in cause:
+        with pytest.raises(InputError, match=cause):
+            foldwise.bundle(CONFIG, *BLEND)
+    if "labels" in cause:
+        assert f"out of date: {cause}" in Path(foldwise.report(CONFIG, *BLEND)["path"]).read_text("utf-8")
+    foldwise.ensemble(CONFIG, *BLEND)
+    foldwise.bundle(CONFIG, *BLEND)
 
 
 def test_without_its_records_a_run_is_still_known_by_its_checkpoints(calls):

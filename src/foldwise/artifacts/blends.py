@@ -1,5 +1,7 @@
 """The record of a blend: submissions/NAME.json, beside the NAME.csv that it describes."""
 
+from typing import ClassVar
+
 from pydantic import BaseModel
 
 from foldwise.artifacts.task import Task
@@ -30,9 +32,15 @@ class Gain(BaseModel, frozen=True):
 
 
 class BlendRecord(Record):
+    FORMAT: ClassVar[int] = 2
+
     key: str
     digest: str | None = None
     """The SHA-256 of the submission as written, which tells if it has been edited since."""
+    oof_digest: str | None = None
+    """The same of its out-of-fold predictions."""
+    made_from: dict[str, str] = {}  # noqa: RUF012
+    """A digest of each model, file and table that went into it, by name."""
     task: Task
     method: Method
     members: list[BlendMember]

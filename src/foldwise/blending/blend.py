@@ -11,6 +11,7 @@ from foldwise.artifacts.runs import PredictionRecord, RunFolder
 from foldwise.artifacts.task import Task
 from foldwise.blending.assessment import assess, say_blend
 from foldwise.blending.combine import combiner_for
+from foldwise.blending.freshness import Parts
 from foldwise.blending.member_files import MemberReader
 from foldwise.blending.members import (
     Member,
@@ -72,7 +73,9 @@ class Blender:
     root: str
     """Where `tables` finds the sample submission."""
 
-    def blend(self, everything: Truth, members: list[Member], fold: int | None) -> BlendRecord:
+    def blend(
+        self, everything: Truth, members: list[Member], fold: int | None, made_from: Parts
+    ) -> BlendRecord:
         """Score `members` on one fold or all, and write their submission."""
         asked = everything if fold is None else everything.where(everything.folds == fold)
         truth, members = on_common_rows(asked, members)
@@ -81,10 +84,10 @@ class Blender:
             record, oof = self._judged(truth, members)
             record = record.model_copy(update={"caveats": caveats(everything, truth, members)})
             say_blend(record)
-            record = self._write(record, members)
             if oof:
                 oof.save(self.files.oof, self.competition.task)
-        return record
+            sources = {"made_from": made_from, "oof_digest": digest_of(self.files.oof)}
+            return self._write(record.model_copy(update=sources), members)
 
     def _judged(self, truth: Truth, members: list[Member]) -> tuple[BlendRecord, Predictions | None]:
         """The stored record if nothing that shapes it has changed, or else a new one and its predictions."""
@@ -97,7 +100,12 @@ class Blender:
             [(m.name, m.run, m.key, m.oof.values, m.oof.folds, m.test and m.test.values) for m in members],
         )
         stored = BlendRecord.find(self.files.record)
-        if stored and stored.key == key and self.files.oof.is_file():
+        if (
+            stored
+            and stored.key == key
+            and self.files.oof.is_file()
+            and stored.oof_digest == digest_of(self.files.oof)
+        ):
             return stored, None
         record, oof = assess(self.metric, truth, members, self.options)
         return record.model_copy(update={"key": key}), oof

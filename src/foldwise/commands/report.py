@@ -10,12 +10,11 @@ from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.ledger import read_ledger
 from foldwise.artifacts.paths import BlendFiles
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.task import Task
 from foldwise.blending.members import Truth, same_outputs
 from foldwise.config import Config
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError
-from foldwise.core.files import write_text
+from foldwise.core.errors import FoldwiseError, InputError
+from foldwise.core.files import digest_of, write_text
 from foldwise.data.augment import Pipeline
 from foldwise.data.readers import UnreadableImage
 from foldwise.data.shards.store import ShardStore
@@ -31,7 +30,10 @@ def report(config: Config) -> dict[str, Any]:
     runs, left_out = gather(
         session.run.all_runs(), session.stored_oof, metric, truth, Config().model_dump(mode="json")
     )
-    blend = _blend(config.name, files, metric.task)
+    try:
+        blend = _blend(session, files)
+    except InputError as error:
+        blend, left_out = None, [*left_out, f"the blend {config.name}: {error.problem}"]
     slug, pipeline = config.task.competition, Pipeline(config.augment, config.recipe.input)
     sent = [entry for entry in read_ledger(session.paths.ledger) if slug in (None, entry.competition)]
     subject, images = _subject(config.name, files, truth, runs, blend), _images(session.shard_store)
@@ -46,12 +48,20 @@ def report(config: Config) -> dict[str, Any]:
     return Page(text, path=str(path), runs=[run.name for run in runs])
 
 
-def _blend(name: str, files: BlendFiles, task: Task) -> BlendRecord | None:
+def _blend(session: Session, files: BlendFiles) -> BlendRecord | None:
     """This config's blend, unless that is only the run itself."""
-    record = BlendRecord.find(files.record)
-    if record and same_outputs(task, record.task) and [member.run for member in record.members] != [name]:
-        return record
-    return None
+    record, task = BlendRecord.find(files.record), session.metric.task
+    if (
+        not record
+        or not same_outputs(task, record.task)
+        or [m.run for m in record.members] == [session.run.name]
+    ):
+        return None
+    if record.task.metric != task.metric:
+        raise InputError(f"it was scored by {record.task.metric.name}, and `make ensemble` scores it anew.")
+    if files.oof.is_file() and record.oof_digest not in (None, digest_of(files.oof)):
+        raise InputError(f"{files.oof} is damaged, and `make ensemble` writes it again.")
+    return session.stored_blend(images=False)
 
 
 def _subject(

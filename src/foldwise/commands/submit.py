@@ -51,6 +51,8 @@ def _checked_csv(session: Session) -> str:
     if not path.is_file():
         session.blend(None)
     if blend := BlendRecord.find(record):
+        if blend.digest == digest_of(path):  # A file that was changed by hand is the user's own.
+            session.stored_blend()
         check_submission(session.config.task, session.source.locate_sample(), blend.task, path)
     else:
         check_submission(session.config.task, session.root, session.competition.task, path)

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 from foldwise.core.errors import InputError, suggest
+from foldwise.core.own_code import forget_if_edited, module_file, modules_behind
 from foldwise.core.records import key_of
 
 Factory = Callable[..., Any]
@@ -37,7 +38,11 @@ def resolve(name: str, built_in: Mapping[str, Factory], key: str) -> Factory:
     source, _, attribute = name.rpartition(":")
     try:
         file = plugin_file(name)
-        module = _import_file(file) if file else importlib.import_module(source)
+        own = modules_behind(found, source) if (found := file or module_file(source)) else []
+        forget_if_edited(own)
+        module = (
+            _import_file(file, key_of([m.text for m in own])) if file else importlib.import_module(source)
+        )
     except Exception as error:
         raise InputError(
             f"{key}: cannot import {source} ({type(error).__name__}: {error}).",
@@ -80,9 +85,9 @@ def implementations(base: type[T], package: str) -> list[type[T]]:
     return [each for each in found if not inspect.isabstract(each)]
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, key: str) -> ModuleType:
     # Named by content, so that a notebook sees an edited file without restarting its kernel.
-    name = f"_foldwise_plugin_{key_of(path.read_text(encoding='utf-8'))}"
+    name = f"_foldwise_plugin_{key}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader

@@ -47,8 +47,7 @@ def _bundle(folder: Path, device: Device) -> Predictor:
     try:
         with chdir(folder):
             members = [
-                Member.load([folder / name for name in run.checkpoints], run.predict, device)
-                for run in record.members
+                Member.load(run.verified_checkpoints(folder), run.predict, device) for run in record.members
             ]
             combiner = combiner_for(record.task, record.method, [run.weight for run in record.members])
             return Predictor(members, combiner.predict if len(members) > 1 else None)

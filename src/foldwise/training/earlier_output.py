@@ -50,9 +50,7 @@ def take_over(
 def earlier_copies(root: Path, name: str) -> list[RunFolder]:
     found, level = [], [root]
     for _ in range(_MOUNT_DEPTH + 1):
-        found += [
-            run for p in level for run in (p, p / name, p / "runs" / name) if (run / "run.json").is_file()
-        ]
+        found += [at for p in level for at in (p, p / name, p / "runs" / name) if (at / "run.json").is_file()]
         # An input can hold 750,000 images, so folders of data are not opened.
         level = [p for above in level for p in _few_folders(above)]
     return [RunFolder(path) for path in dict.fromkeys(found) if path == root or path.name == name]

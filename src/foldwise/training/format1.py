@@ -47,6 +47,7 @@ class Format1:
         predicted = None
         with suppress(InputError):
             predicted = PredictionRecord.find(run.predictions)
+        options = predicted.predict if predicted else PredictConfig(**found.config.get("predict", {}))
         for fit in run.begun():
             folder = run.fit(fit)
             if find_origin(folder):
@@ -54,7 +55,7 @@ class Format1:
             result = FitResult.find(folder.result)
             if result and folder.checkpoint.is_file():
                 checksum = checksum_of(folder.checkpoint)
-                self._adopt_predictions(run, fit, checksum, found, predicted.predict if predicted else PLAIN)
+                self._adopt_predictions(run, fit, checksum, found, options)
                 result.model_copy(update={"checksum": checksum}).save(folder.result)
             self._origin(fit, found).save(folder.origin)
 

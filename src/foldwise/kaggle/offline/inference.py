@@ -21,7 +21,7 @@ _WARM_UP_SHARE = 0.05
 class Inference:
     def __init__(self, bundle: BundleRecord, folder: Path, test: Competition) -> None:
         self._bundle, self._test = bundle, test
-        self.replicas = Replicas({m.name: [folder / path for path in m.checkpoints] for m in bundle.members})
+        self.replicas = Replicas({m.name: m.verified_checkpoints(folder) for m in bundle.members})
         self._chunk = self.replicas.chunk
         self._efforts = bundle.full_efforts()
         self._values = {name: np.zeros((len(test.ids), len(bundle.prior))) for name in self._efforts}

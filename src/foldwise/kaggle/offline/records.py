@@ -1,10 +1,15 @@
 """What a bundle says about itself, and what a run of it reports."""
 
+from pathlib import Path
+from typing import ClassVar
+
 from pydantic import BaseModel
 
 from foldwise.artifacts.task import Task
 from foldwise.config.ensemble import Method
 from foldwise.config.training import PredictConfig
+from foldwise.core.contents import checksum_of
+from foldwise.core.errors import InputError
 from foldwise.core.records import Record
 from foldwise.inference.pacing import Effort, Efforts
 from foldwise.inference.tta import Views
@@ -18,11 +23,24 @@ class BundledRun(BaseModel, frozen=True):
     weight: float
     checkpoints: tuple[str, ...]
     """Paths in the bundle."""
+    checksums: tuple[str, ...] = ()
+    """One for each checkpoint. Format 1 had none."""
     predict: PredictConfig
+
+    def verified_checkpoints(self, bundle: Path) -> list[Path]:
+        paths = [bundle / name for name in self.checkpoints]
+        for path, checksum in zip(paths, self.checksums, strict=False):
+            if not path.is_file() or checksum_of(path) != checksum:
+                raise InputError(
+                    f"{path} is missing or damaged.", "Run `make bundle` again, and upload that."
+                )
+        return paths
 
 
 class BundleRecord(Record):
     """bundle.json"""
+
+    FORMAT: ClassVar[int] = 2
 
     task: Task
     method: Method
