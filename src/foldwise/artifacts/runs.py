@@ -81,6 +81,8 @@ class FitResult(Record):
     """The SHA-256 of the checkpoint. Format 1 had none."""
     score: float | None
     """As it was at the end of training, by the metric and labels of that day."""
+    metric: str | None = None
+    """Which gave `score`, and the scores in `history`."""
     epoch_choice: Literal["last", "ema", "best"]
     """"best" means that the epoch was picked on the rows that score it, which flatters the score."""
     history: list[Epoch]

@@ -76,7 +76,7 @@ def _check(config: Config, run: RunFolder, fold: int | None) -> None:
     if (record := RunRecord.find(run.record)) and (changed := record.changed_keys(config.recipe_keys())):
         raise InputError(
             f"{run.path} holds a run with another config: it differs in {some(changed)}.",
-            "Give this one another name (name=NEW), or delete that folder.",
+            "Undo the change, or give this one another name (name=NEW).",
         )
     if not config.folds.file:
         check_fold(fold, config.folds.count)
@@ -159,10 +159,18 @@ def _merge_run(pulled: RunFolder, local: RunFolder) -> None:
         return
     with locked(local.path, wait=False):
         ours = RunRecord.find(local.record)
-        if ours and (theirs := RunRecord.find(pulled.record)) and ours.key != theirs.key:
+        theirs, here = (
+            RunRecord.find(pulled.record),
+            {result.fit: result.checksum for result in local.results()},
+        )
+        overwrites = any(
+            (here.get(result.fit) or result.checksum) != result.checksum for result in pulled.results()
+        )
+        if overwrites or (ours and theirs and ours.key != theirs.key):
             raise InputError(
-                f"{local.path} holds a run with another config. The notebook's run is kept in {pulled.path}.",
-                "Rename or delete the first, then run the same command again.",
+                f"{local.path} holds a run with another config or other models. "
+                f"The notebook's run is kept in {pulled.path}.",
+                "Rename the first, then run the same command again.",
             )
         for fit in pulled.path.iterdir():
             shutil.rmtree(local.path / fit.name / "resume", ignore_errors=True)

@@ -2,17 +2,16 @@
 
 import glob
 import os
-import sys
 import zipfile
 import zlib
 from collections.abc import Iterable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
 from foldwise.core.errors import InputError
+from foldwise.core.own_code import own_module
 from foldwise.core.plugins import is_plugin, plugin_file
 from foldwise.core.signed_urls import is_signed
 from foldwise.kaggle import libraries
@@ -73,7 +72,7 @@ class UploadFiles:
     def _carry_module(self, name: str) -> None:
         if name not in self._modules:
             self._modules.add(name)
-            if module := _own_module(name):
+            if module := own_module(name):
                 self.files |= (files := tree(module, f"code/{module.name}"))
                 self._follow_imports(files.values())
 
@@ -87,16 +86,6 @@ class UploadFiles:
 def _is_file(text: str) -> bool:
     """A word with no extension and no folder is a setting, even where a file happens to have that name."""
     return ("." in text or "/" in text) and os.path.isfile(os.path.expanduser(text))  # noqa: PTH111, PTH113
-
-
-def _own_module(name: str) -> Path | None:
-    """Where a module is, if it is the user's own work and not an installed library."""
-    if not name.isidentifier() or name in ("foldwise", "__main__") or name in sys.stdlib_module_names:
-        return None
-    if not (spec := find_spec(name)):
-        return None
-    path = Path(next(iter(spec.submodule_search_locations or [spec.origin or ""])))
-    return None if {"site-packages", "dist-packages"} & set(path.parts) else path
 
 
 def carry_task(task: TaskConfig, root: Path | None, uploads: UploadFiles) -> dict[str, Any]:

@@ -121,7 +121,15 @@ def _curves(runs: list[Run], metric: str) -> list[Chart]:
         ("Learning rate", "lr"),
     ):
         series = [
-            (run.name, [line for fit in run.fits if (line := _line(fit.history, field))])
+            (
+                run.name,
+                [
+                    line
+                    for fit in run.fits
+                    if (field != "score" or fit.metric in (None, metric))
+                    and (line := _line(fit.history, field))
+                ],
+            )
             for run in runs[: charts.MOST_SERIES]
         ]
         if any(lines for _, lines in series):

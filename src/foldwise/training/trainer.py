@@ -202,6 +202,7 @@ class Trainer:
         result = FitResult(
             fit=self._fit,
             score=self._score(self._oof) if self._oof else None,
+            metric=self._metric.name,
             epoch_choice="best" if self._picks_best else "ema" if self._train.ema else "last",
             history=self._history,
             device=device.label,
