@@ -142,7 +142,9 @@ def test_lists_that_could_not_be_read_back_are_refused_with_the_tables(tmp_path)
         load(tmp_path, tables(["sea lion", "cat", "dog"], "id,y / t,cat dog"), kind="multiclass")
 
 
-@pytest.mark.parametrize(("stray", "warns"), [("healthy.", True), ("helthy", True), ("mildew", False)])
+@pytest.mark.parametrize(
+    ("stray", "warns"), [("healthy.", True), ("<b>healthy</b>", True), ("helthy", True), ("mildew", False)]
+)
 def test_a_stray_label_is_pointed_out(tmp_path, stray, warns):
     found = load(tmp_path, tables([*["healthy", "rust"] * 6, stray], "id,y / t,rust")).warnings
     assert [f'row 14: "{stray}"' in warning for warning in found] == [True] * warns
@@ -151,6 +153,12 @@ def test_a_stray_label_is_pointed_out(tmp_path, stray, warns):
 def test_a_row_of_totals_is_pointed_out(tmp_path):
     (warning,) = load(tmp_path, tables([1.5, 2, 3, 4, 10.5], "id,y / t,0")).warnings
     assert "row 6" in warning and "totals" in warning
+
+
+@pytest.mark.parametrize("amount", ["1,463.25", "1.463,25", "1 463,25", "1,463,000"])
+def test_thousands_are_not_taken_for_a_list_of_labels(tmp_path, amount):
+    with pytest.raises(InputError, match=r"row 4: .* is not a number"):
+        load(tmp_path, tables(["1", "731", amount], "id,y / t,0"))
 
 
 def picky(labels, values):

@@ -1,5 +1,7 @@
 """The kind of task and its outputs, from the labels, the sample submission and the metric."""
 
+import re
+
 import numpy as np
 
 from foldwise.artifacts.task import Task
@@ -21,6 +23,7 @@ from foldwise.targets.labels import (
 from foldwise.targets.multiclass import Multiclass
 from foldwise.targets.order import check_order
 
+_AMOUNT = re.compile(r"-?(\d{1,3}([\s.,']\d{3})+|\d+)([.,]\d+)?")
 _MOST_OBVIOUS_CLASSES = 20
 
 
@@ -94,6 +97,8 @@ def _kind_of_column(columns: LabelColumns, metric: Spec | None) -> str:
     scores_classes = known and known.fits(Multiclass)
     if known and not scores_classes and not are_flags(values):
         return "ordinal" if declared and not are_numbers(declared) else "regression"
+    if not (scores_classes or declared or columns.separator) and _have_thousands(values):
+        return "regression"  # Which names the first such number.
     if columns.separator or (not columns.from_names and _are_lists(columns, values, bool(scores_classes))):
         return "multilabel"
     classes, shown = set(declared) or values, columns.shown
@@ -113,6 +118,12 @@ def _kind_of_column(columns: LabelColumns, metric: Spec | None) -> str:
         f'{train.name}: "{column}" holds {len(values):,} whole numbers, which may be classes or amounts.',
         "Set task.kind to multiclass or regression.",
     )
+
+
+def _have_thousands(values: set[str]) -> bool:
+    """Whether they are amounts such as 1,463.25. With only spaces, 13 405 is a list of two labels."""
+    odd = (value for value in values if not are_numbers([value]) and not value.replace(" ", "").isdigit())
+    return all(map(_AMOUNT.fullmatch, values)) and any(odd)
 
 
 def _are_lists(columns: LabelColumns, values: set[str], scores_classes: bool) -> bool:

@@ -20,6 +20,7 @@ FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 _NEVER_A_CLASS = MISSING - {"NA", "null"}
 _LETTERS = set(string.ascii_letters)  # In handwriting, "A" and "a" are two classes.
 _SEPARATORS = "|;,"
+_MARKUP = re.compile(r"<[^>]*>|&\w+;|\x1b\[[\d;]*m|[\t\n].*", re.S)
 _MOST_COMPARED = 300
 _LONGEST_NAME = 1_000
 _OR_LIST = "Correct it, or list every class in task.classes."
@@ -134,12 +135,12 @@ def found_names(columns: LabelColumns, separator: str) -> tuple[str, ...]:
 
 
 def _warn_of_strays(columns: LabelColumns, counts: Counter[str], split: Callable[[str], list[str]]) -> None:
-    """Of rare labels that are a common one but for punctuation or a letter. They may be real."""
+    """Of rare labels that are a common one but for punctuation, markup or a letter. They may be real."""
     table, column = columns.table, columns.names[0]
     common = {squeezed(name): name for name, _ in reversed(counts.most_common())}
     strays = {}
     for name, count in counts.items():
-        other = common[squeezed(name)]
+        other = common.get(squeezed(_MARKUP.sub("", name)), name)
         if other == name and count <= 2 and len(counts) <= _MOST_COMPARED and not re.search(r"\d", name):
             usual = [known for known in counts if counts[known] >= 5 * count]
             other = next(iter(difflib.get_close_matches(name, usual, n=1, cutoff=0.8)), name)
