@@ -77,6 +77,12 @@ def weights_of(job, fit=FOLD_0):
     return read_checkpoint(job.run.fit(fit).checkpoint)[0]
 
 
+def assert_same_weights(first, second):
+    import torch
+
+    torch.testing.assert_close(weights_of(first), weights_of(second), rtol=0, atol=0)
+
+
 def command(config, verb, *arguments, launcher=(), **variables):
     """Run `foldwise VERB` for real, and check that no process outlives it."""
     path = config.paths.data.parent / f"{config.name}.yaml"

@@ -11,7 +11,16 @@ from feeding import render_crop
 from safetensors.torch import save_file
 from sklearn.metrics import accuracy_score, log_loss
 from timm.models._hub import save_for_hf
-from workbench import FOLD_0, job_for, oof_of, stop_at, tiny_config, train_here, weights_of
+from workbench import (
+    FOLD_0,
+    assert_same_weights,
+    job_for,
+    oof_of,
+    stop_at,
+    tiny_config,
+    train_here,
+    weights_of,
+)
 
 from foldwise.artifacts.runs import Fit
 from foldwise.config.training import DeviceConfig
@@ -26,10 +35,6 @@ RICH = (
     "train={epochs: 3, ema: 0.9, mixup: 0.4, cutmix: 1, accumulate: 2, keep: best, schedule: plateau}",
     "model.args.dropout=0.3",
 )
-
-
-def assert_same_weights(first, second):
-    torch.testing.assert_close(weights_of(first), weights_of(second), rtol=0, atol=0)
 
 
 def test_it_learns_and_scores_every_held_out_row_once(toy_root, tmp_path):

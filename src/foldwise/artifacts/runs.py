@@ -90,7 +90,7 @@ class FitResult(Record):
     cores: int
     compiles: int | None
     fallbacks: list[str] | None
-    """Operations that XLA ran on the host. Like `compiles`, None off XLA."""
+    """Operations that XLA ran on the host. Like `compiles`, None where nothing is compiled."""
 
 
 class SplitRecord(Record):
@@ -98,6 +98,14 @@ class SplitRecord(Record):
 
     batch_size: int
     parts: int
+
+
+class DeviceChoices(Record):
+    """device.json: how a fit was trained on a CPU or a GPU, so that `auto` goes on in the same way."""
+
+    kind: str
+    precision: str
+    compiles: bool
 
 
 class PredictionRecord(Record):
@@ -143,6 +151,7 @@ class FitFolder:
     origin = Within("origin.json")
     result = Within("result.json")
     split = Within("split.json")
+    choices = Within("device.json")
     resume = Within("resume")
     """Unfinished work. It is deleted when the fit is finished."""
 

@@ -54,6 +54,12 @@ class TrainConfig(Section):
     epochs: PositiveInt = _key(10, "Passes over the training rows.")
     batch_size: PositiveInt = _key(32, "Rows in a step, over all cores.")
     image_size: Side | tuple[Side, Side] = _key(224, "What the network sees: a square's side, or `[H, W]`.")
+    progressive: Many[Annotated[float, Field(gt=0, lt=1)]] = _key(
+        (),
+        "Progressive resizing: one or two shares of image_size, as `[0.5, 0.75]`, at which the first "
+        "epochs train. All sizes get equally many epochs.",
+        max_length=2,
+    )
     resize: Resize | None = _key(
         None,
         "How an image of other proportions comes to fit: `crop` takes its middle, `squash` and `pad` keep "
@@ -123,6 +129,13 @@ class TrainConfig(Section):
     resume_from: Path | None = _key(
         None, "A folder with an earlier copy of this run to go on from. Kaggle's inputs are searched anyway."
     )
+
+    @model_validator(mode="after")
+    def _sizes_rise(self) -> Self:
+        if list(self.progressive) != sorted(set(self.progressive)):
+            raise ValueError("progressive must rise, as in [0.5, 0.75]")
+        return self
+
     loggers: Many[Spec] = _key(
         (), "Where the curves also go: `tensorboard`, `wandb` (its args go to `wandb.init`) or a plug-in."
     )
@@ -162,6 +175,16 @@ class DeviceConfig(Section):
     )
     mode: Literal["data", "folds"] = _key("data", "`data`: all cores on one fold. `folds`: one fold a core.")
     fill_cores: bool = _key(False, "With `mode: folds`, train extra seeds on cores that would be idle.")
+    compile: Literal["auto"] | bool = _key(
+        "auto",
+        "Compile the training step on a CPU, a GPU or TorchTPU. `auto` does so where the run is long enough "
+        "to win the time back.",
+    )
+    cuda: Many[Literal["stream", "graphs", "shards"]] = _key(
+        (),
+        "Faster paths on a GPU: copy batches on a `stream` of their own, launch a small model's step as "
+        "CUDA `graphs`, and keep the `shards` on the GPU when they fit.",
+    )
     replay: bool = _key(True, "On XLA, trace the step once and replay it. false traces it for every batch.")
     compile_timeout: PositiveFloat = _key(
         1800.0, "Seconds of silence that count as a hang while starting, compiling or saving."

@@ -28,6 +28,8 @@ class Batch:
     """bool, (batch,): False for padding."""
     effects: np.ndarray | None = None
     """float32, (batch, k): colour and dropout that are still to be applied, on the device."""
+    warps: np.ndarray | None = None
+    """float64, a Warp a row: geometry that is still to be done, on the device, in place of `images`."""
 
 
 class Crop(NamedTuple):

@@ -14,6 +14,7 @@ from foldwise.device.peers import Peers
 from foldwise.device.plan import DevicePlan
 
 Step = Callable[[dict[str, Tensor]], Tensor | None]
+Loss = Callable[[dict[str, Tensor]], Tensor]
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,23 @@ class Device(ABC):
         `pure` promises that no Python value that it uses changes from call to call.
         """
         return step
+
+    @property
+    def needs_capturable(self) -> bool:
+        """Whether a GPU's optimizer must keep its rates and counts in tensors, as a TPU's always does."""
+        return False
+
+    def fuse(self, function: Callable[..., Any], *, dynamic: bool = False) -> Callable[..., Any]:
+        """Compile a part of a step, where steps are compiled in parts. `dynamic` shapes share one graph."""
+        return function
+
+    def shared(self, loss: Loss, modules: Sequence[nn.Module]) -> Callable[[dict[str, Tensor], bool], Tensor]:
+        """`loss`, ready to train `modules` on all cores. The flag says whether an update follows."""
+        return lambda inputs, update: loss(inputs)
+
+    def room_for_shards(self) -> int:
+        """How many bytes of images may stay on the device."""
+        return 0
 
     def backward(self, loss: Tensor, *, create_graph: bool = False) -> None:
         loss.backward(create_graph=create_graph)

@@ -23,6 +23,8 @@ class DevicePlan:
     """False where the runtime may find more cores than this machine shows, as on a TPU pod."""
     torch_tpu: bool = False
     """Whether TorchTPU drives the TPU, with a process a chip, in place of torch_xla."""
+    compile: str | bool = "auto"
+    cuda: tuple[str, ...] = ()
 
     @property
     def is_xla(self) -> bool:
@@ -68,6 +70,7 @@ def choose(config: DeviceConfig) -> DevicePlan:
             "torchrun drives only GPUs and CPUs, with device.mode=data.",
             "Run the command without torchrun: it uses every core by itself.",
         )
+    plan = replace(plan, compile=config.compile, cuda=config.cuda if kind == "cuda" else ())
     return replace(plan, exact=kind != "tpu" or config.cores != "auto")
 
 

@@ -48,7 +48,8 @@ class TorchTpuDevice(Device):
 
     def compile(self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool) -> Step:
         # TorchTPU wants a collective to end a program, so a step that has some cannot be a single one.
-        return TorchTpuStep(step, state, self._tally, replay=pure and self.cores == 1)
+        replay = pure and self.cores == 1 and self.plan.compile is not False
+        return TorchTpuStep(step, state, self._tally, replay=replay)
 
     def _batch_norm(self) -> AbstractContextManager[object]:
         # Also on one chip: TorchTPU's own BatchNorm leaves the running statistics as they were.

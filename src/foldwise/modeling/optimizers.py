@@ -55,7 +55,7 @@ def parameter_groups(
     ]
 
 
-def build_optimizer(groups: Groups, train: TrainConfig) -> Optimizer:
+def build_optimizer(groups: Groups, train: TrainConfig, *, capturable: bool = False) -> Optimizer:
     name, arguments = train.optimizer.name, {"lr": train.lr} | _own_arguments(train)
     for key in {"lr", "weight_decay"} & train.optimizer.args.keys():
         raise InputError(f"{_KEY}.args holds {key}.", f"Set train.{key} instead.")
@@ -79,7 +79,7 @@ def build_optimizer(groups: Groups, train: TrainConfig) -> Optimizer:
         if groups[0]["params"][0].device.type in ("xla", "tpu"):
             arguments = {"capturable": True} | arguments
         elif not arguments.get("foreach"):
-            arguments = {"fused": True} | arguments
+            arguments = {"fused": True, "capturable": capturable} | arguments
     try:
         return create_optimizer_v2(groups, name, **arguments)
     except (TypeError, ValueError, AssertionError, RuntimeError, IndexError) as error:

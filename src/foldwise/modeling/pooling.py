@@ -56,7 +56,8 @@ def outputs_of(returned: Any, rows: int, width: int | None = None) -> list[Tenso
         others = [name for name in (*_MAIN_NAMES, *returned) if name in returned and name not in auxiliary]
         main = _fitting([returned[name] for name in others], rows, width)[:1]
         return main + _fitting([returned[name] for name in auxiliary], rows, width, required=False)
-    return _fitting(list(returned) if isinstance(returned, list | tuple) else [returned], rows, width)
+    is_many = isinstance(returned, (list, tuple))  # A union of types would cut torch.compile's graph.
+    return _fitting(list(returned) if is_many else [returned], rows, width)
 
 
 def _fitting(values: list[Any], rows: int, width: int | None, *, required: bool = True) -> list[Tensor]:

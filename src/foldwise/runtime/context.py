@@ -2,11 +2,13 @@
 
 import threading
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 
 from foldwise.core.records import key_of
 from foldwise.data.augment import Pipeline
 from foldwise.data.loader import Loader
+from foldwise.data.loader.resident import ResidentLoader, ResidentShards
+from foldwise.data.shards import ShardSet
 from foldwise.device import open_device
 from foldwise.device.base import Device
 from foldwise.device.plan import DevicePlan
@@ -26,6 +28,7 @@ class WorkerContext(ExitStack):
         self.warned: set[str] = set()
         self._loaders: dict[str, Loader] = {}
         """By their settings, the one that was used longest ago first."""
+        self._resident: tuple[str, ResidentShards] | None = None
 
     @cached_property
     def device(self) -> Device:
@@ -56,15 +59,27 @@ class WorkerContext(ExitStack):
         if not (loader := self._loaders.pop(key, None)):
             if len(self._loaders) == _MOST_LOADERS:
                 self._loaders.pop(next(iter(self._loaders))).close()
-            loader = Loader(
+            pipeline = Pipeline(recipe.augment, recipe.input)
+            stays = job.parts == 1 and ResidentShards.suits(shards, pipeline, self.device)
+            loader = (ResidentLoader if stays else Loader)(
                 shards,
-                Pipeline(recipe.augment, recipe.input),
+                pipeline,
                 recipe.train.batch_size,
                 job.loader,
                 effects_on_device=self.device.is_accelerator,
                 share=(peers.rank, peers.count),
                 loaders=job.loaders,
             )
+            if isinstance(loader, ResidentLoader):
+                loader.resident = partial(self._resident_shards, shards)
             self.enter_context(loader)
         self._loaders[key] = loader
         return loader
+
+    def _resident_shards(self, shards: ShardSet) -> ResidentShards:
+        """The device holds one set at a time, from the first training batch on."""
+        if not self._resident or self._resident[0] != shards.key:
+            self._resident = None
+            self.heartbeat.beat("copying the shards to the device", slow=True)
+            self._resident = shards.key, ResidentShards(shards, self.device)
+        return self._resident[1]

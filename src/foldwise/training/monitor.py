@@ -26,7 +26,6 @@ class Monitor:
         self._context = context
         self.seconds = defaultdict(float, seconds)
         self._transfers = 0
-        context.device.reset_counters()
 
     @contextmanager
     def timing(self, name: str, *, may_compile: bool = False) -> Iterator[None]:
@@ -53,7 +52,9 @@ class Monitor:
         elif counters.transfers - self._transfers >= steps > 0:
             self._warn("transfer", "every step reads from the device, as .item() does, and waits for it.")
         elif counters.compiles > _EXPECTED_COMPILES:
-            self._warn("compile", f"XLA has compiled {counters.compiles} times: the step keeps changing.")
+            self._warn(
+                "compile", f"the device has compiled {counters.compiles} times: the step keeps changing."
+            )
 
     def settle(self) -> None:
         """Count transfers from here on."""

@@ -1,11 +1,16 @@
 """Unfinished work on disk. The two newest states are kept, each with its checksum in its name."""
 
+import copy
 import errno
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map
 
 from foldwise.artifacts.runs import Epoch
 from foldwise.core import console
@@ -14,6 +19,8 @@ from foldwise.core.records import Record
 from foldwise.modeling.backbone import Weights
 
 _KEPT = 2
+_WORTH_A_THREAD = 8 << 20
+"""Bytes. A smaller state is on the disk within moments."""
 
 
 class Position(Record):
@@ -33,6 +40,35 @@ class Saved:
     state: dict[str, Any]
     best: Weights | None
     """The weights of the best epoch so far, if those are the ones to keep."""
+
+
+class Checkpointer(AbstractContextManager["Checkpointer"]):
+    """Writes a state while training goes on. A failure is raised by the next save, or on leaving."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._thread = folder, ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def __exit__(self, *_: object) -> None:
+        with self._thread:
+            self.wait()
+
+    def save(self, saved: Saved) -> None:
+        self.wait()
+        if (
+            sum(leaf.nbytes for leaf in tree_leaves(saved.state) if isinstance(leaf, Tensor))
+            < _WORTH_A_THREAD
+        ):
+            save_state(self._folder, saved)
+            return
+        with torch.no_grad():  # The next step changes the state in place.
+            state = tree_map(lambda x: x.clone() if isinstance(x, Tensor) else copy.deepcopy(x), saved.state)
+        self._writing = self._thread.submit(save_state, self._folder, replace(saved, state=state))
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
 
 
 def save_state(folder: Path, saved: Saved) -> None:

@@ -1,4 +1,4 @@
-"""Which models a run trains, at what rate, and for how long: pure functions of the position and the scores.
+"""Which models a run trains, at what rate and size, and for how long: pure functions of position and scores.
 
 `merits` holds one number for each finished epoch, where higher is better.
 """
@@ -6,8 +6,11 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from foldwise.artifacts.runs import Fit
+from foldwise.config.input import InputSpec
+from foldwise.config.recipe import Recipe
 from foldwise.config.training import TrainConfig
 
 
@@ -22,6 +25,21 @@ def rate_factor(train: TrainConfig, update: int, updates_per_epoch: int, merits:
     if train.schedule == "plateau":
         return train.plateau_factor ** _plateaus(merits, train.plateau_patience)
     return 1.0
+
+
+def input_at(recipe: Recipe, epoch: int) -> InputSpec:
+    """What that epoch trains on. The last is always at the full size, which also gets any spare epoch."""
+    spec, shares, epochs = recipe.input, recipe.train.progressive, recipe.train.epochs
+    if not (before_last := (epochs - 1 - epoch) * (len(shares) + 1) // epochs):
+        return spec
+    height, width = (max(round(side * shares[-before_last] / 8), 1) * 8 for side in (spec.height, spec.width))
+    return replace(spec, height=min(height, spec.height), width=min(width, spec.width))
+
+
+def smaller_inputs(recipe: Recipe) -> list[InputSpec]:
+    """Those that train.progressive goes through, each once."""
+    specs = (input_at(recipe, epoch) for epoch in range(recipe.train.epochs))
+    return list({spec.shape: spec for spec in specs if spec != recipe.input}.values())
 
 
 def epochs_since_best(merits: Sequence[float]) -> int:

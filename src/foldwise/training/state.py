@@ -2,6 +2,7 @@
 
 import copy
 import random
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -50,21 +51,32 @@ class TrainState:
         self._criterion = device.place(criterion)
         self._loss_sum = device.put(np.zeros((), np.float32))
         self._optimize(optimizers.parameter_groups(network, train, criterion.parameters()))
+        # torch.compile cannot take the gradient of a gradient.
+        loss = self._loss if self._is_second_order else device.fuse(self._loss)
+        self._shared_loss = device.shared(loss, (self.network, self._criterion))
+        self._follow = device.fuse(_follow)
 
     def _optimize(self, groups: optimizers.Groups) -> None:
         train, device = self._train, self._device
-        self._optimizer = optimizers.build_optimizer(groups, train)
+        self._optimizer = optimizers.build_optimizer(groups, train, capturable=device.needs_capturable)
+        self._is_second_order = getattr(self._optimizer, "is_second_order", False)
         self._tensor_rates = optimizers.takes_tensor_rates(self._optimizer)
         for parameter in parameters_of(self._optimizer):
             if self._tensor_rates:
                 first = optimizers.first_state(self._optimizer, parameter)
-                self._optimizer.state[parameter] = tree_map_only(Tensor, device.put, first)
+                self._optimizer.state[parameter] = {
+                    name: device.put_like(value, parameter) for name, value in first.items()
+                }
             if train.accumulate > 1:
                 parameter.grad = device.put(torch.zeros_like(parameter, device="cpu"))
+        self._shape: tuple[int, ...] | None = None
+        self._compile()
+
+    def _compile(self) -> None:
         has_plugin = self._criterion.is_plugin or plugins.is_plugin(self.spec.model.name)
         pure = self._tensor_rates and not has_plugin
         self._steps = {
-            update: device.compile(partial(self._step, update=update), self._state, pure=pure)
+            update: self._device.compile(partial(self._step, update=update), self._state, pure=pure)
             for update in (False, True)
         }
 
@@ -77,6 +89,9 @@ class TrainState:
         self._device.seed(seed)
         if not self.network.training:
             self.network.train()
+        if self._shape not in (None, batch.images.shape):  # A graph serves one size.
+            self._compile()
+        self._shape = batch.images.shape
         self._steps[update](self._inputs(batch, seed, rate, updates))
 
     def loss_sum(self) -> float:
@@ -147,7 +162,8 @@ class TrainState:
         # Numbers that change from step to step travel as tensors, so that one compiled graph serves them all.
         whole = {}
         if train.mixup or train.cutmix:
-            whole["mix"] = draw_mix(train, self.spec.input, np.random.default_rng(seed))
+            seen = replace(self.spec.input, height=batch.images.shape[-3], width=batch.images.shape[-2])
+            whole["mix"] = draw_mix(train, seen, np.random.default_rng(seed))
         if train.ema:  # The average starts short, so that it soon forgets the first weights.
             whole["ema"] = np.array(1 - min(train.ema, (1 + updates) / (10 + updates)), np.float32)
         for group in self._optimizer.param_groups:
@@ -158,6 +174,11 @@ class TrainState:
         return inputs | {name: self._device.put(array) for name, array in whole.items()}
 
     def _step(self, inputs: dict[str, Tensor], *, update: bool) -> None:
+        self._device.backward(self._shared_loss(inputs, update), create_graph=self._is_second_order)
+        if update:
+            self._update(inputs)
+
+    def _loss(self, inputs: dict[str, Tensor]) -> Tensor:
         images = to_input(inputs["images"], inputs.get("effects"), *self.eval_step.normalisation)
         tables = [inputs[name] for name in ("targets", "metadata") if name in inputs]
         if "mix" in inputs:
@@ -170,10 +191,7 @@ class TrainState:
         if auxiliary:
             loss = loss + _AUXILIARY_WEIGHT * sum(auxiliary)
         # Divided by the full size even in a short batch, so that every row of an epoch weighs the same.
-        share = loss / (self._train.batch_size * self._train.accumulate)
-        self._device.backward(share, create_graph=getattr(self._optimizer, "is_second_order", False))
-        if update:
-            self._update(inputs)
+        return loss / (self._train.batch_size * self._train.accumulate)
 
     def _update(self, inputs: dict[str, Tensor]) -> None:
         if self._tensor_rates:
@@ -182,9 +200,7 @@ class TrainState:
         self._device.update(self._optimizer, self._train.clip_norm)
         self._optimizer.zero_grad(set_to_none=self._train.accumulate == 1)
         if self._average:
-            with torch.no_grad():
-                for average, current in zip(*map(_floats, (self._average, self.network)), strict=True):
-                    average.lerp_(current, inputs["ema"])
+            self._follow(_floats(self._average), _floats(self.network), inputs["ema"])
 
     def _state(self) -> list[Tensor]:
         modules = [module for module in (self.network, self._average, self._criterion) if module]
@@ -196,6 +212,12 @@ class TrainState:
 
 def criterion_for(train: TrainConfig, fold_data: FoldData) -> Criterion:
     return build_criterion(train, fold_data.spec.head, fold_data.class_weights)
+
+
+@torch.no_grad()
+def _follow(averages: list[Tensor], currents: list[Tensor], share: Tensor) -> None:
+    for average, current in zip(averages, currents, strict=True):
+        average.lerp_(current, share)
 
 
 def _floats(module: torch.nn.Module) -> list[Tensor]:

@@ -4,6 +4,7 @@ import math
 import shutil
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -16,6 +17,7 @@ from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.core.files import locked
 from foldwise.data.batch import steps_per_epoch
+from foldwise.data.loader import Loader
 from foldwise.inference.fits import held_out
 from foldwise.inference.predict import Observer
 from foldwise.inference.tta import Views
@@ -26,6 +28,7 @@ from foldwise.runtime.heartbeat import Stopped
 from foldwise.runtime.job import Job
 from foldwise.targets import metric_for
 from foldwise.training import resume, schedule
+from foldwise.training.choices import settle_choices
 from foldwise.training.fold_data import fold_data_for
 from foldwise.training.loggers import Loggers
 from foldwise.training.monitor import Monitor, epoch_line
@@ -38,10 +41,11 @@ _LOOK_EVERY = 100
 def train_fit(context: WorkerContext, job: Job, fit: Fit) -> FitResult:
     """Train one model to its end, from wherever it was left."""
     folder, peers = job.run.fit(fit), context.device.peers
-    with locked(folder.path, wait=False) if peers.is_main else nullcontext():
+    lock = locked(folder.path, wait=False) if peers.is_main else nullcontext()
+    with lock, resume.Checkpointer(folder.resume) as checkpointer:
         if finished := peers.broadcast(FitResult.find(folder.result)):
             return finished
-        trainer = Trainer(context, job, fit)
+        trainer = Trainer(context, job, fit, checkpointer)
         try:
             while trainer.has_epochs_left():
                 trainer.train_epoch()
@@ -62,7 +66,8 @@ def seed_of(*parts: int) -> int:
 class Trainer:
     """One fit under way. Its randomness is a function of the seed, fold, epoch and step, so none is saved."""
 
-    def __init__(self, context: WorkerContext, job: Job, fit: Fit) -> None:
+    def __init__(self, context: WorkerContext, job: Job, fit: Fit, checkpointer: resume.Checkpointer) -> None:
+        self._checkpointer = checkpointer
         self._context, self._job, self._fit, self._train = context, job, fit, job.recipe.train
         self._folder, self._peers = job.run.fit(fit), context.device.peers
         self._metric = metric_for(job.competition.task)
@@ -82,6 +87,7 @@ class Trainer:
         self._best: Weights | None = saved.best if saved else None
         self._oof: Predictions | None = None
         self._rate, self._saved_at, self._steps_here = 0.0, time.monotonic(), 0
+        self._choices = settle_choices(context, job, fit, self._fold_data)
         self._monitor = Monitor(context, position.seconds)
 
         start = job.sources[fit].start
@@ -102,7 +108,7 @@ class Trainer:
 
     def has_epochs_left(self) -> bool:
         patience = self._train.early_stopping
-        if patience and self._picks_best and schedule.epochs_since_best(self._merits()) >= patience:
+        if patience and self._picks_best and self._epochs_without_gain() >= patience:
             console.say(f"{self._fit}: stopping early, with no gain in {patience} epochs.")
             return False
         return len(self._history) < self._train.epochs
@@ -111,13 +117,17 @@ class Trainer:
         epoch, accumulate, heartbeat = len(self._history), self._train.accumulate, self._context.heartbeat
         title = f"{self._fit}, epoch {epoch + 1}/{self._train.epochs}"
         key, merits, unwatched = (*self._key, epoch), self._merits(), 0
-        batches = self._context.loader(self._job).train(
+        spec = schedule.input_at(self._job.recipe, epoch)
+        if spec != schedule.input_at(self._job.recipe, max(epoch - 1, 0)):
+            self._steps_here = 0  # A new size compiles anew.
+        batches = self._loader(epoch).train(
             self._fold_data.train,
             key,
             weights=self._fold_data.sampling_weights,
             marked=self._fold_data.positives,
             start_step=self._step,
         )
+        self._loader(min(epoch + 1, self._train.epochs - 1))  # A new size's workers start meanwhile.
         self._monitor.settle()
         while self._step < self._steps:
             if self._step % accumulate == 0:  # Between updates there is no half-summed gradient to save.
@@ -184,7 +194,9 @@ class Trainer:
         if any(tensor.isnan().any() for tensor in weights if isinstance(tensor, Tensor)):
             raise self._diverged("the weights")
         if self._peers.is_main:
-            resume.save_state(self._folder.resume, resume.Saved(position, state, self._best))
+            if self._choices:
+                self._choices.save(self._folder.choices)
+            self._checkpointer.save(resume.Saved(position, state, self._best))
             if parts > 1:
                 SplitRecord(batch_size=self._train.batch_size * parts, parts=parts).save(self._folder.split)
         self.loggers.catch_up(self._history)  # Only what is saved, so that no point is ever taken back.
@@ -215,9 +227,21 @@ class Trainer:
             save_checkpoint(self._folder.checkpoint, self._state.weights(), self._state.spec, origin)
             if self._oof:
                 self._oof.save(self._folder.oof, self._job.competition.task)
+            self._checkpointer.wait()
             (result := sealed(self._folder, origin, result)).save(self._folder.result)
             shutil.rmtree(self._folder.resume)
         return result
+
+    def _loader(self, epoch: int) -> Loader:
+        recipe = self._job.recipe
+        recipe = replace(recipe, input=schedule.input_at(recipe, epoch))
+        return self._context.loader(replace(self._job, recipe=recipe))
+
+    def _epochs_without_gain(self) -> int:
+        """Only those at the full size count."""
+        recipe = self._job.recipe
+        full = sum(schedule.input_at(recipe, epoch.epoch) == recipe.input for epoch in self._history)
+        return min(schedule.epochs_since_best(self._merits()), full)
 
     def _look(self, steps: int) -> None:
         self._monitor.watch_steps(steps)
@@ -238,6 +262,7 @@ class Trainer:
         return total
 
     def _diverged(self, what: str) -> FoldwiseError:
+        self._checkpointer.wait()
         kept = "The last good checkpoint is kept." if self._folder.resume.exists() else "Nothing was saved."
         return FoldwiseError(
             f"Training diverged: {what} turned NaN {self.where()}. {kept}",

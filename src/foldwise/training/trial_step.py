@@ -20,6 +20,7 @@ from foldwise.modeling.network import Network, network_for
 from foldwise.modeling.optimizer_state import load_optimizer_state, optimizer_state
 from foldwise.modeling.optimizers import Groups, build_optimizer, parameter_groups
 from foldwise.training.fold_data import FoldData, trial_data
+from foldwise.training.schedule import smaller_inputs
 from foldwise.training.state import criterion_for, seed_host
 
 _USUAL_SIDES = (32, 64, 224, 256, 299, 384)
@@ -83,6 +84,11 @@ def _step(recipe: Recipe, data: FoldData, device: Device) -> tuple[Network, Crit
         optimizer.step()
         optimizer.zero_grad()
         _prove_resume(groups, train)
+    remedy = "Remove it, or let the model take any size: timm's ViTs need model.args.dynamic_img_size=true."
+    for small in smaller_inputs(recipe):
+        problem = f"train.progressive: {name} cannot train at {small.size_text}"
+        with _blaming(InputError, problem, remedy), torch.no_grad():
+            network.all_logits(place(images[..., : small.height, : small.width]), place(inputs[1]))
     if device.plan.is_xla:  # Tracing finds the shapes that XLA refuses, and compiles nothing.
         with (
             _blaming(ModelError, f"model: XLA cannot run {name} at {recipe.input.size_text}"),

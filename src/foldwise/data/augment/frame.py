@@ -23,6 +23,27 @@ class Border(NamedTuple):
     """In 8-bit levels."""
 
 
+class Warp(NamedTuple):
+    """A Frame as plain numbers, for a device that holds the stored image. All zeros mean none."""
+
+    start: int
+    stride: int
+    height: int
+    width: int
+    """Of the window of the stored image that is sampled. `start` and `stride` count pixels."""
+    border: int
+    xx: float
+    xy: float
+    x: float
+    yx: float
+    yy: float
+    y: float
+    """From a pixel of the canvas to its place in the window, with whole coordinates at the centres."""
+    red: float
+    green: float
+    blue: float
+
+
 class Frame(NamedTuple):
     """`pixels` as `matrix` places them on a canvas. Whole coordinates are the corners of pixels."""
 
@@ -109,15 +130,27 @@ class Frame(NamedTuple):
         *items, _, _, channels = self.pixels.shape
         return self.render(np.empty((*items, self.height, self.width, channels), self.pixels.dtype))
 
+    def as_warp(self, stored: np.ndarray) -> Warp | None:
+        """None unless one bilinear resampling of `stored` gives the canvas."""
+        pixels, border = self.pixels, self.border or Border(cv2.BORDER_REPLICATE)
+        if pixels.strides != stored.strides or not np.may_share_memory(pixels, stored) or self._aliases():
+            return None
+        start = (pixels.ctypes.data - stored.ctypes.data) // stored.strides[1]
+        matrix = cv2.invertAffineTransform((_CORNER_TO_CENTRE @ self.matrix @ _CENTRE_TO_CORNER)[:2])
+        fill = [min(max(round(level), 0), 255) for level in border.fill]
+        return Warp(start, stored.shape[1], *pixels.shape[:2], border.mode, *matrix.ravel().tolist(), *fill)
+
+    def _aliases(self) -> bool:
+        return bool(np.hypot(*self.matrix[:2, :2]).min() * _ALIASING_SHRINK < 1)
+
     def _then(self, matrix: np.ndarray, width: int, height: int) -> "Frame":
         return Frame(self.pixels, matrix @ self.matrix, width, height, self.border)
 
     def _low_passed(self) -> "Frame":
         """The same picture from pixels averaged down to the canvas's resolution, if it would alias."""
-        zoom = np.hypot(*self.matrix[:2, :2])
-        if zoom.min() * _ALIASING_SHRINK >= 1:
+        if not self._aliases():
             return self
-        height, width = self.pixels.shape[:2]
+        zoom, (height, width) = np.hypot(*self.matrix[:2, :2]), self.pixels.shape[:2]
         size = max(round(width * min(zoom[0], 1)), 1), max(round(height * min(zoom[1], 1)), 1)
         pixels = cv2.resize(self.pixels, size, interpolation=cv2.INTER_AREA)
         matrix = self.matrix @ affine(width / size[0], 0, 0, 0, height / size[1], 0)

@@ -61,13 +61,25 @@ class Pipeline:
                 _ = step.transform
 
     def augment(
-        self, image: np.ndarray, seed: int, out: np.ndarray, effects: np.ndarray | None = None
+        self,
+        image: np.ndarray,
+        seed: int,
+        out: np.ndarray,
+        effects: np.ndarray | None = None,
+        warp: np.ndarray | None = None,
     ) -> None:
-        """Write one image into `out`. Given a row of `effects`, note them there instead of applying them."""
+        """Write one image into `out`. Given a row of `effects`, note them there instead of applying them.
+
+        Given a row for a `warp`, note the geometry there and leave `out` alone, where a device can do it.
+        """
         random, frame = Random(seed), self.first_frame(image)
         for step in self.steps:
             frame = step(frame, random)
-        self._fitted(frame, Crop()).render(out)
+        frame = self._fitted(frame, Crop())
+        if warp is not None:
+            warp[:] = frame.as_warp(image) or 0
+        if warp is None or not warp.any():
+            frame.render(out)
         if effects is not None:
             effects[:] = 0
         for effect in self.effects:

@@ -33,6 +33,8 @@ class Loader(AbstractContextManager["Loader"]):
     share the machine's CPUs. A batch's arrays are valid until the next batch is asked for.
     """
 
+    leaves_warps = False
+
     def __init__(
         self,
         shards: Images,
@@ -47,6 +49,7 @@ class Loader(AbstractContextManager["Loader"]):
         self._share, self._global_batch, self._prefetch = share, batch_size, options.prefetch
         effect_columns = pipeline.effect_columns if effects_on_device else 0
         self._writer = BatchWriter(shards, pipeline, batch_size // share[1], effect_columns)
+        self._writer.leaves_warps = self.leaves_warps
         self.workers = worker_count(options, batch_size, loaders)
         self._spare: dict[int, list[Buffer]] = defaultdict(list)
         self._end = 0
@@ -79,7 +82,8 @@ class Loader(AbstractContextManager["Loader"]):
         steps, mask, seeds = (self._own(each[start_step:]) for each in (steps, mask, seeds))
         for step, buffer in enumerate(self._filled(steps, seeds, [Crop()])):
             effects = buffer.effects if self._writer.effect_columns else None
-            yield Batch(buffer.images[0], steps[step], mask[step], effects)
+            warps = buffer.warps if self.leaves_warps else None
+            yield Batch(buffer.images[0], steps[step], mask[step], effects, warps)
 
     def evaluate(self, rows: np.ndarray, crops: Sequence[Crop] = (Crop(),)) -> Iterator[tuple[Batch, ...]]:
         """`rows` in order and not augmented, as one Batch for each crop. Each image is read once."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from foldwise.core.errors import FoldwiseError
 from foldwise.data.augment import Pipeline
+from foldwise.data.augment.frame import Warp
 from foldwise.data.batch import Crop, Images
 
 WORK_ITEM = struct.Struct("qiii?")
@@ -36,6 +37,7 @@ class Buffer:
         parts: list[tuple[tuple[int, ...], type]] = [
             ((views, count, *spec.shape), spec.dtype),
             ((count, writer.effect_columns), np.float32),
+            ((count, len(Warp._fields)), np.float64),
             ((count,), np.int64),
             ((count,), np.int64),
             ((views, len(Crop._fields)), np.float64),
@@ -46,7 +48,7 @@ class Buffer:
         if os.fstat(writer.file).st_size < self.end:
             os.ftruncate(writer.file, self.end)
         memory = mmap.mmap(writer.file, self.end - offset, offset=offset)
-        self.images, self.effects, self.rows, self.seeds, self.crops = (
+        self.images, self.effects, self.warps, self.rows, self.seeds, self.crops = (
             np.ndarray(shape, kind, memory, sum(sizes[:place])) for place, (shape, kind) in enumerate(parts)
         )
 
@@ -57,6 +59,7 @@ class BatchWriter:
     def __init__(self, shards: Images, pipeline: Pipeline, batch_size: int, effect_columns: int) -> None:
         self.shards, self.pipeline, self.file = shards, pipeline, _nameless_file()
         self.batch_size, self.effect_columns = batch_size, effect_columns
+        self.leaves_warps = False
         self._buffers: dict[int, Buffer] = {}
 
     def fill(self, item: WorkItem) -> None:
@@ -79,7 +82,8 @@ class BatchWriter:
         image = self.shards.image(row)
         if augment:
             effects = buffer.effects[place] if self.effect_columns else None
-            self.pipeline.augment(image, int(buffer.seeds[place]), buffer.images[0, place], effects)
+            warp = buffer.warps[place] if self.leaves_warps else None
+            self.pipeline.augment(image, int(buffer.seeds[place]), buffer.images[0, place], effects, warp)
         else:
             self.pipeline.views(
                 image, [Crop(*crop) for crop in buffer.crops.tolist()], buffer.images[:, place]
