@@ -86,7 +86,8 @@ class Level:
         if not page.databytecounts[index]:
             return None
         file.seek(page.dataoffsets[index])
-        return first.decode(file.read(page.databytecounts[index]), index, jpegtables=page.jpegtables)[0][0]
+        data = file.read(page.databytecounts[index])
+        return first.decode(data, index, jpegtables=page.jpegtables)[0][0]
 
 
 @contextmanager
