@@ -1,5 +1,6 @@
 """A run's finished models, and their stored predictions, each checked before it is used."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from foldwise.artifacts.origin import Origin, Receipt, Rows
-from foldwise.artifacts.runs import Fit, FitFolder, FitResult, PredictionRecord, RunFolder
+from foldwise.artifacts.origin import Origin, Receipt, Rows, spec_inside
+from foldwise.artifacts.runs import Fit, FitFolder, FitResult, PredictionRecord, RunFolder, RunRecord
+from foldwise.config.images import AugmentConfig
 from foldwise.config.training import PredictConfig
 from foldwise.core.contents import checksum_of, content_key
 from foldwise.core.errors import InputError
@@ -40,7 +42,7 @@ class Model:
         for key, recorded in self.origin.contents.items():
             value = self.origin.settings.get(key)
             is_module = key == "model.name" and is_plugin(str(value)) and not plugin_file(str(value))
-            if (is_module or key.startswith("task.images.")) and content_key(value) not in (None, recorded):
+            if (is_module or key == "task.hooks.pixels") and content_key(value) not in (None, recorded):
                 raise InputError(
                     f"{key}: {value} has been edited since the model in {self.folder.path} was trained.",
                     "Undo the edit, and keep the new version under another name. Or leave that run out.",
@@ -94,6 +96,27 @@ def verified_checksum(folder: FitFolder, recorded: str | None) -> str:
             "model is trained again.",
         )
     return found
+
+
+def needs_squash(checkpoint: Path) -> bool:
+    """Whether a model of format 1 was trained with a Resize. Its spec cannot say so, but its run does."""
+    if (spec_inside(checkpoint) or {}).get("format") != 1:
+        return False
+    record = RunRecord.find(RunFolder(checkpoint.absolute().parent.parent).record)
+    return bool(record and AugmentConfig.model_validate(record.config.get("augment", {})).has("Resize"))
+
+
+def for_any_folder(checkpoint: Path) -> Path | bytes:
+    """The checkpoint, or a copy whose spec says what `needs_squash` found beside it."""
+    if not needs_squash(checkpoint):
+        return checkpoint
+    data = checkpoint.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.loads(data[8:end])
+    header["__metadata__"]["foldwise"] = json.dumps((spec_inside(checkpoint) or {}) | {"resize": "squash"})
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text + data[end:]
 
 
 def usable_checkpoint(run: RunFolder, result: FitResult) -> Path:

@@ -25,6 +25,7 @@ def shards(config: Config) -> dict[str, Any]:
         "path": str(packed.folder),
         "images": int(packed.usable.sum()),
         "skipped": session.competition.ids[~packed.usable].tolist(),
+        "filled": packed.index.filled[0],
         "storage": packed.storage,
         "size": packed.size,
         "bytes": packed.nbytes,

@@ -40,6 +40,9 @@ class ImageOptions(Section):
     items: PositiveInt | None = Field(
         None, description="How many slices, images or tiles are taken from each of a row's series."
     )
+    middle: float = Field(
+        1.0, gt=0, le=1, description="Keep only this share of the height, the width and a series' depth."
+    )
     tile: int | None = Field(
         None, ge=8, description="Take a slide's most informative tiles, of this side at full resolution."
     )
@@ -83,6 +86,8 @@ class ImageOptions(Section):
             raise ValueError("windows make 8-bit pictures, and dtype keeps the values: with it, use scale")
         if self.tile and not self.items:
             raise ValueError("tile needs task.images.items, the number of tiles to take")
+        if self.tile and self.middle < 1:
+            raise ValueError("tile picks from the whole slide, so it does not go with middle")
         return self
 
     @property

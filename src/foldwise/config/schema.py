@@ -18,7 +18,7 @@ from foldwise.core.errors import InputError
 
 _CROP_MARGIN = 1.25
 _SHAPES_WEIGHTS: dict[str, Any] = {
-    "task": {"images": ImageOptions.model_fields.keys() - {"max_pixels"}},
+    "task": {"images": ImageOptions.model_fields.keys() - {"max_pixels"}, "hooks": {"pixels"}},
     "shards": {"size"},
     "augment": True,
     "model": True,
@@ -55,13 +55,13 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _suits_the_input(self) -> Self:
-        spec = self.recipe.input
-        if self.predict.tta == "dihedral" and spec.height != spec.width:
+        height, width = sides(self.train.image_size)
+        if self.predict.tta == "dihedral" and height != width:
             raise InputError(
-                f"predict.tta: dihedral swaps the height and the width, and the input is {spec.size_text}.",
+                f"predict.tta: dihedral swaps the height and the width, and the input is {height} x {width}.",
                 "Set predict.tta=flips, or make train.image_size a square.",
             )
-        if self.model.items != "mean" and spec.items == 1:
+        if self.model.items != "mean" and self.task.images.stored.items == 1:
             raise InputError(
                 f"model.items is {self.model.items}, and a row has only one image.",
                 "Say how many slices or tiles to take with task.images.items, or remove model.items.",
@@ -73,7 +73,7 @@ class Config(Section):
         height, width = sides(self.train.image_size)
         stored_size = self.shards.size or math.ceil(max(height, width) * _CROP_MARGIN)
         resize = self.train.resize or ("squash" if self.augment.has("Resize") else "crop")
-        spec = InputSpec(height, width, stored_size, self.task.images, resize)
+        spec = InputSpec(height, width, stored_size, self.task.image_options, resize)
         return Recipe(spec, self.augment, self.model, self.train)
 
     def recipe_settings(self) -> dict[str, Any]:

@@ -6,8 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from foldwise.config.heads import Bounds, Kind, ScoredHead
-from foldwise.config.images import ImageOptions
+from foldwise.config.images import HookedImages, ImageOptions
 from foldwise.config.section import Many, Section, Spec
+from foldwise.core.errors import InputError
+from foldwise.core.plugins import is_plugin, plugin_file
 from foldwise.core.signed_urls import unsigned
 
 Splitter = Literal[
@@ -44,6 +46,15 @@ class ExtraData(Section):
     )
 
 
+class Hooks(Section):
+    """Your own functions for an odd competition, each as `file.py:function` or `package.module:function`."""
+
+    pixels: str | None = Field(
+        None,
+        description="Reads a row's pixels: `function(row, paths)` returns an array. See docs/volumes.md.",
+    )
+
+
 class TaskConfig(Section):
     competition: str | None = Field(
         None, description="The competition's slug. It is downloaded, or found on Kaggle's mount."
@@ -61,7 +72,8 @@ class TaskConfig(Section):
         None, description="The table that gives the test ids and the submission's shape. Inferred by default."
     )
     train_images: Location | None = Field(
-        None, description="The folder of training images or TFRecords. The default is the one with their ids."
+        None,
+        description="The training images' folder or container. The default is the folder with their ids.",
     )
     test_images: Location | None = Field(None, description="The same for the test images.")
     id: str | None = Field(None, description="The column that names each image. Inferred by default.")
@@ -103,9 +115,24 @@ class TaskConfig(Section):
     )
     extra: Many[ExtraData] = Field((), description="More training data. See docs/folds.md.")
     images: ImageOptions = ImageOptions()
+    hooks: Hooks = Hooks()
     on_missing: Literal["error", "skip"] = Field(
         "error", description="What to do about a missing or unreadable image. A skipped one is always listed."
     )
+
+    @property
+    def image_options(self) -> ImageOptions:
+        """`images`, with the pixels hook and the text of its file."""
+        if not (hook := self.hooks.pixels):
+            return self.images
+        keys = self.images.model_dump(exclude_defaults=True)
+        if not is_plugin(hook):
+            raise InputError(f"task.hooks.pixels: {hook} names no function.", "Write it as file.py:function.")
+        if not (file := plugin_file(hook)):
+            return HookedImages(**keys, hook=hook)
+        if not file.is_file():
+            raise InputError(f"task.hooks.pixels: there is no file {file}.", "Put it beside the config.")
+        return HookedImages(**keys, hook=hook.rpartition(":")[2], source=file.read_text(encoding="utf-8"))
 
 
 class FoldsConfig(Section):

@@ -32,6 +32,12 @@ def filled(pattern: str, row: Mapping[str, str]) -> str | None:
     return _COLUMN.sub(lambda found: row[found[1]].zfill(int(found[2] or 0)), pattern)
 
 
+def as_regex(pattern: str) -> str:
+    """What `filled` could give, with a group for each of `columns_in`, in order."""
+    texts = _COLUMN.split(pattern)[::3]
+    return "([^/]+)".join(re.escape(text).replace(r"\*", ".*") for text in texts)
+
+
 def _entries(inside: str) -> list[str]:
     if found := _RANGE.fullmatch(inside):
         first, last = found.groups()

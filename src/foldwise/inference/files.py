@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foldwise.config.images import AugmentConfig, ImageOptions, LoaderConfig
+from foldwise.config.images import AugmentConfig, HookedImages, ImageOptions, LoaderConfig
 from foldwise.config.input import InputSpec
 from foldwise.core.errors import FoldwiseError
 from foldwise.core.host import usable_cpus
 from foldwise.data.augment import Pipeline
 from foldwise.data.loader import Loader
 from foldwise.data.readers import ImageFiles, ImageFolder, UnreadableImage, shrink
-from foldwise.data.readers.values import Values, conform
+from foldwise.data.readers.assembly import whole_row
+from foldwise.data.readers.values import AXES, Values
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class DecodedFiles(ExitStack):
         super().__init__()
         self._arrays = arrays or {}
         self._specs = set(specs)
+        if len(self._arrays) == sum(len(folder.ids) for folder in folders):
+            folders = ()  # Arrays need none of the columns that name files.
         self._files = {options: ImageFiles(folders, options) for options in {spec.options for spec in specs}}
         self._threads = ThreadPoolExecutor(min(usable_cpus(), 16))
         self.callback(self._threads.shutdown, cancel_futures=True)
@@ -45,7 +48,8 @@ class DecodedFiles(ExitStack):
 
     def loader(self, spec: InputSpec, batch_size: int) -> Loader:
         """It reads the rows that have been started, as shards of `spec` would hold them."""
-        usable = self._files[spec.options].sizes >= 0
+        files = self._files[spec.options]
+        usable = files.sizes >= 0 if files else np.zeros(len(self._arrays), bool)
         usable[list(self._arrays)] = True
         images = _Images(usable, lambda row: self._jobs[row].result()[spec])
         pipeline, options = Pipeline(AugmentConfig(transforms=()), spec), LoaderConfig(workers=0)
@@ -76,7 +80,10 @@ class DecodedFiles(ExitStack):
 
 def _as_stored(array: np.ndarray, size: int, options: ImageOptions) -> np.ndarray:
     """As if it had been read from a .npy file."""
-    pixels, items = conform(Values(array), size, options).pixels, options.stored.items
-    if len(pixels) != items:
-        raise UnreadableImage(f"it has the shape {array.shape}, and the model takes {items} images a row")
-    return pixels if items > 1 else pixels[0]
+    if isinstance(options, HookedImages):
+        raise UnreadableImage("this model reads files through task.hooks.pixels, so it needs their paths")
+    if options.stored.items > 1 and not options.axes and array.ndim == 4:
+        return whole_row(Values(array, AXES), size, options).image
+    if options.stored.items > 1 and "item" not in options.axes:
+        raise UnreadableImage(f"it has the shape {array.shape}, and not (items, height, width, channels)")
+    return whole_row(Values(array), size, options).image

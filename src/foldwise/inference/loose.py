@@ -5,7 +5,7 @@ import posixpath
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,20 @@ from foldwise.core import csv
 from foldwise.core.errors import InputError, some
 from foldwise.core.table import MISSING, Table, plain
 from foldwise.data.readers import ImageFolder
+from foldwise.data.readers.containers import container_for
 from foldwise.data.readers.matching import images_among
 from foldwise.data.storage import Root, as_text
 from foldwise.data.tables.table import find_ids
+from foldwise.inference.loose_rows import (
+    GIVE_TABLE,
+    link_rows,
+    needs_folder_and_table,
+    rows_among,
+    series_among,
+)
 from foldwise.targets.sample import id_column_of
 
 TableSource = pd.DataFrame | str | os.PathLike[str] | None
-_GIVE_TABLE = "--table FILE, TABLE=FILE, or table= in Python"
 
 
 @dataclass(frozen=True)
@@ -56,15 +63,22 @@ class Intake:
         root, table = folder if "://" in folder else str(Path(folder).expanduser()), self._table(source)
         if "://" not in root and not Path(root).exists():
             raise InputError(f"{folder} does not exist.", "Name a folder or a zip file of images.")
-        if self.options.files:
-            if table is None:
-                raise self._needs_folder_and_table()
+        if (kind := container_for(root)) and not Root(root).is_dir():
+            above, name = posixpath.dirname(root) or ".", posixpath.basename(root)
+            ids = kind(Root(above), name, self.id_column, self.options).names()
+            found = self._described(above, ids, ids, table and self._joined(table, ids))
+            return replace(found, folder=replace(found.folder, path=name))
+        if self.options.files and table:
             ids = list(table[id_column_of(table, self.id_column)])
             return self._described(root, ids, ids, table)
-        ids = images_among(files := Root(root).walk())
-        if self.options.items and not self.options.tile:  # Each folder at the top is one row's slices.
-            in_folders = (name for name in files if "/" in name)
-            ids = sorted({name.partition("/")[0] for name in (*ids, *in_folders)})
+        files = list(Root(root).walk())
+        if self.options.files:
+            if not len(rows := rows_among(files, self.options)):
+                raise InputError(
+                    f'{folder} holds no files like "{self.options.files}".', "Name their folder."
+                )
+            return self._found(root, rows, [])
+        ids = series_among(Root(root), files, self.options) if self.options.items else images_among(files)
         if not ids:
             raise InputError(f"{folder} holds no images.", "Name a folder or a zip file of images.")
         names = list(map(as_text, ids))
@@ -83,9 +97,17 @@ class Intake:
                 f"An array of shape {images.shape} may be one image or several.",
                 "Give a list of images, as [array].",
             )
-        names, links, arrays, table = [], [], {}, self._table(source)
+        images, names, links, arrays, table = list(images), [], [], {}, self._table(source)
         # Linked into one folder, files from anywhere are read exactly as a competition's are.
         with tempfile.TemporaryDirectory() as folder:
+            if self.options.files and images and all(isinstance(each, str | os.PathLike) for each in images):
+                if table:
+                    raise needs_folder_and_table(self.options)
+                rows = link_rows(
+                    [Path(each).expanduser().absolute() for each in images], self.options, Path(folder)
+                )
+                yield self._found(folder, rows, list(map(os.fspath, images)))
+                return
             for row, image in enumerate(images):
                 is_path = isinstance(image, str | os.PathLike)
                 names.append(os.fspath(image) if is_path else str(row))
@@ -103,9 +125,14 @@ class Intake:
                 table = self._joined(table, names)
             yield self._described(folder, links, names, table, arrays)
 
+    def _found(self, root: str, rows: pd.DataFrame, names: list[str]) -> LooseImages:
+        """`rows` has the columns that task.images.files names. Together they stand in for an id."""
+        ids = list(rows[self.id_column] if self.id_column in rows else map("/".join, rows.to_numpy()))
+        return self._described(root, ids, names or ids, Table("the images", rows))
+
     def _link(self, path: Path, link: Path) -> None:
         if self.options.files:
-            raise self._needs_folder_and_table()
+            raise needs_folder_and_table(self.options)
         if not path.exists():
             raise InputError(f"{path}: there is no such file.", "Correct the path.")
         link.parent.mkdir()
@@ -116,7 +143,7 @@ class Intake:
             if self.metadata:
                 raise InputError(
                     f"This model needs the columns {some(self.metadata, 20)} beside each image.",
-                    f'Give a table with those and "{self.id_column}": {_GIVE_TABLE}.',
+                    f'Give a table with those and "{self.id_column}": {GIVE_TABLE}.',
                 )
             return None
         if isinstance(source, pd.DataFrame):
@@ -162,9 +189,3 @@ class Intake:
             root, "", np.array(ids, object), name, lines, "--images", self.id_column, columns
         )
         return LooseImages(folder, names, arrays or {})
-
-    def _needs_folder_and_table(self) -> InputError:
-        return InputError(
-            f'This model finds a row\'s files by its table columns, as "{self.options.files}".',
-            f"Give the folder that holds them, and a table of the rows: {_GIVE_TABLE}.",
-        )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.artifacts.blends import BlendMember, BlendRecord
-from foldwise.artifacts.models import is_of_todays_models
+from foldwise.artifacts.models import for_any_folder, is_of_todays_models
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import PredictionRecord, RunRecord
@@ -95,7 +95,7 @@ def _member(
     if is_plugin(model.get("name", "")):  # A checkpoint names any other model as timm itself does.
         uploads.carry(model["name"])
     names = [f"checkpoints/{member.run}/{path.parent.name}.safetensors" for path in checkpoints]
-    uploads.files |= dict(zip(names, checkpoints, strict=True))
+    uploads.files |= dict(zip(names, map(for_any_folder, checkpoints), strict=True))
     packed = BundledRun(
         name=member.name, weight=member.weight, checkpoints=tuple(names), predict=predicted.predict
     )

@@ -8,6 +8,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
+from foldwise.artifacts.models import needs_squash
 from foldwise.artifacts.origin import LONGEST_HEADER, Origin
 from foldwise.core.errors import InputError
 from foldwise.core.files import atomic
@@ -45,6 +46,8 @@ def read_checkpoint(path: Path) -> tuple[Weights, ModelSpec]:
 def load_network(path: Path) -> tuple[Network, ModelSpec]:
     """The trained network, on the CPU. It needs neither the internet nor the device that trained it."""
     weights, spec = read_checkpoint(path)
+    if needs_squash(path):
+        spec = spec.model_copy(update={"resize": "squash"})
     with tempfile.TemporaryDirectory() as folder:
         name = spec.model.name
         if spec.source is not None:

@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic import BaseModel, model_validator
 
 from foldwise.artifacts.task import Task
-from foldwise.config.images import ImageOptions
+from foldwise.config.images import HookedImages, ImageOptions
 from foldwise.config.input import InputSpec, Resize, sides
 from foldwise.config.training import ModelConfig
 from foldwise.core.records import Record
@@ -104,7 +104,7 @@ class ModelSpec(Record):
     image_size: int | tuple[int, int]
     resize: Resize = "crop"
     stored_size: int
-    image_options: ImageOptions
+    image_options: ImageOptions | HookedImages
     mean: tuple[float, ...] = InputSpec.mean
     std: tuple[float, ...] = InputSpec.std
 

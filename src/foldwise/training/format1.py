@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from foldwise.artifacts.models import PLAIN, Model, PredictionFile, find_origin
+from foldwise.artifacts.models import PLAIN, Model, PredictionFile, find_origin, needs_squash
 from foldwise.artifacts.origin import Origin, among
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit, FitResult, PredictionRecord, RunFolder, RunRecord
@@ -74,6 +74,8 @@ class Format1:
         self, run: RunFolder, fit: Fit, model: str, found: RunRecord, options: PredictConfig
     ) -> None:
         today, folder = self.lineage.today, run.fit(fit)
+        if needs_squash(folder.checkpoint):  # They were made from the middle square, so they are made again.
+            return
         old, new = (folder.tta(key, "test").parent for key in (key_of(found.key, options), key_of(options)))
         if old.is_dir() and not new.exists():
             old.rename(new)

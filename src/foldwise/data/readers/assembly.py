@@ -24,12 +24,11 @@ from foldwise.data.readers.slices import in_order, sampled
 from foldwise.data.readers.source import Series, Source
 from foldwise.data.readers.tiff import is_tiff, open_slide
 from foldwise.data.readers.tiles import InMemory, best_tiles
-from foldwise.data.readers.values import KeyNeeded, Stack, UnreadableImage, Values, conform
+from foldwise.data.readers.values import AXES, KeyNeeded, Stack, UnreadableImage, Values, conform
 from foldwise.data.readers.workers import DecodePool
 
 _HEADERS_A_JOB = 64
 _FULL_SIZE = 2**31
-_ITEMS = ("item", "y", "x", "channel")
 _importing = threading.Lock()
 
 
@@ -51,16 +50,16 @@ class RowReader:
 
     def read(self, row: int) -> Decoded:
         """Raises UnreadableImage."""
-        options, data = self.source.options, b""
+        options = self.source.options
         if isinstance(options, HookedImages):
-            stack = self._through_hook(row, options)
-        elif options.files or options.items:
-            stack = self._joined([self._series(each, options) for each in self.source.series(row)], options)
-        else:
-            (name,) = self.source.names(row)
-            stack = self._decode(name, data := self.source.read(name), options)
-        image = stack.pixels if options.stored.items > 1 else stack.pixels[0]
-        return Decoded(image, stack.filled, data if options.stored.channels == 3 else b"")
+            return self._through_hook(row, options)
+        if options.files or options.items:
+            return _decoded(
+                self._joined([self._series(each, options) for each in self.source.series(row)], options)
+            )
+        (name,) = self.source.names(row)
+        data = self.source.read(name)
+        return _decoded(self._decode(name, data, options), data if options.stored.channels == 3 else b"")
 
     def _joined(self, series: list[Stack | None], options: ImageOptions) -> Stack:
         some = next(filter(None, series)).pixels
@@ -79,7 +78,7 @@ class RowReader:
                 raise KeyNeeded(f"it has {len(names):,} images for one row", "Set task.images.items.")
         order, thickness = self._order(names, folder)
         parts = []
-        for index, repeats in groupby(order[sampled(thickness, options.items or 1)].tolist()):
+        for index, repeats in groupby(order[sampled(thickness, options.items or 1, options.middle)].tolist()):
             count, name = len(list(repeats)), names[index]
             share = options.model_copy(update={"items": options.items and count})
             part = (
@@ -127,18 +126,14 @@ class RowReader:
         with self.source.on_disk(name) as path, self.source.blaming(name):
             try:
                 with open_slide(path, options) as levels:
-                    return conform(Values(cut(levels), _ITEMS), self.size, options)
+                    return conform(Values(cut(levels), AXES, are_chosen=True), self.size, options)
             except (FoldwiseError, MemoryError):
                 raise
             except Exception as error:
                 raise UnreadableImage(f"the slide is truncated or corrupt ({brief(error)})") from error
 
-    def _through_hook(self, row: int, options: HookedImages) -> Stack:
-        function, names, count = (
-            _hook(options.hook, options.source),
-            self.source.names(row),
-            options.stored.items,
-        )
+    def _through_hook(self, row: int, options: HookedImages) -> Decoded:
+        function, names = _hook(options.hook, options.source), self.source.names(row)
         with ExitStack() as copies:
             paths = [copies.enter_context(self.source.on_disk(name)) for name in names]
             with self.source.blaming(names[0] if len(names) == 1 else self.source.folder.ids[row]):
@@ -146,11 +141,21 @@ class RowReader:
                     array = np.asarray(function(self.source.folder.row(row), paths))
                 except Exception as error:
                     raise UnreadableImage(f"task.hooks.pixels failed ({brief(error)})") from error
-                whole = options.model_copy(update={"files": None, "items": count if count > 1 else None})
-                return _with_items(conform(Values(array), self.size, whole), count)
+                return whole_row(Values(array), self.size, options)
 
     def _isolated(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.workers.isolate(function, *arguments) if self.workers else function(*arguments)
+
+
+def whole_row(values: Values, size: int, options: ImageOptions) -> Decoded:
+    """From one array for all of a row's series."""
+    count = options.stored.items
+    whole = options.model_copy(update={"files": None, "items": count if count > 1 else None})
+    return _decoded(_with_items(conform(values, size, whole), count))
+
+
+def _decoded(stack: Stack, data: bytes = b"") -> Decoded:
+    return Decoded(stack.pixels if len(stack.pixels) > 1 else stack.pixels[0], stack.filled, data)
 
 
 def _with_items(stack: Stack, count: int) -> Stack:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from foldwise.data.readers import pixels
 from foldwise.data.readers.photo import PhotoReader
 from foldwise.data.readers.reader import Reader, UnreadableImage, check_pixels
 from foldwise.data.readers.slices import Place, in_order, sampled
-from foldwise.data.readers.values import Values
+from foldwise.data.readers.values import AXES, Values
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -39,13 +40,17 @@ class DicomReader(Reader):
         if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
             raise UnreadableImage("the DICOM file holds no pixels, or is truncated")
         check_pixels(dataset.Columns, dataset.Rows, options.max_pixels)
-        frames = _frames(dataset, options.items)
+        frames = _frames(dataset, options)
         if options.keeps_values or len(frames) > 1:
             read = _own_values if options.keeps_values else partial(_eight_bit, options=options)
             planes = {frame: np.atleast_3d(read(dataset, frame)) for frame in set(frames)}
-            return Values(np.stack([planes[frame] for frame in frames]), ("item", "y", "x", "channel"))
+            return Values(np.stack([planes[frame] for frame in frames]), AXES, are_chosen=True)
         jpeg = _colour_jpeg(dataset)
-        return PhotoReader().read(jpeg, size, options) if jpeg else _eight_bit(dataset, frames[0], options)
+        return (
+            PhotoReader().read(jpeg, size, ImageOptions(max_pixels=options.max_pixels))
+            if jpeg
+            else _eight_bit(dataset, frames[0], options)
+        )
 
     def explain(self, error: Exception, data: bytes) -> str:
         text = " ".join(str(error).split())
@@ -61,6 +66,13 @@ def header_of(fetch: Callable[[int], bytes]) -> bytes:
     start = fetch(_HEADER_BYTES)
     is_enough = len(start) < _HEADER_BYTES or any(tag in start for tag in _PIXEL_DATA_TAGS)
     return start if is_enough else fetch(-1)
+
+
+def has_frames(fetch: Callable[[int], bytes]) -> bool:
+    """Whether a file is DICOM of several frames."""
+    with suppress(Exception):  # Reading its pixels says what is wrong with it.
+        return _frame_count(read_dataset(header_of(fetch), stop_before_pixels=True)) > 1
+    return False
 
 
 def places_in(headers: list[bytes]) -> list[Place | None]:
@@ -99,14 +111,14 @@ def _frame_count(dataset: "Dataset") -> int:
     return int(dataset.get("NumberOfFrames") or 1)
 
 
-def _frames(dataset: "Dataset", items: int | None) -> list[int]:
-    """Which to take: `items` of them by their position, or else the middle one."""
+def _frames(dataset: "Dataset", options: ImageOptions) -> list[int]:
+    """Which to take: `options.items` of them by their position, or else the middle one."""
     count = _frame_count(dataset)
-    if not items or count == 1:
+    if not options.items or count == 1:
         return [count // 2]
     places = [_place(dataset, frame)._replace(number=frame) for frame in range(count)]
     order, thickness = in_order(places, [""] * count)
-    return order[sampled(thickness, items)].tolist()
+    return order[sampled(thickness, options.items, options.middle)].tolist()
 
 
 def _place(dataset: "Dataset", frame: int) -> Place:

@@ -51,7 +51,7 @@ class Reader(ABC):
         if not data:
             raise UnreadableImage("the file is empty")
         try:
-            return conform(self.decode(data, size, options), size, options)
+            return conform(self.decode(data, math.ceil(size / options.middle), options), size, options)
         except (FoldwiseError, MemoryError):
             raise
         except Exception as error:  # A damaged file can make a decoder raise nearly anything.

@@ -3,13 +3,14 @@
 import fnmatch
 import posixpath
 from bisect import bisect_left
+from itertools import chain
 from pathlib import Path
 
 from foldwise.artifacts.origin import digest64
 from foldwise.config import template
 from foldwise.config.images import HookedImages, ImageOptions
 from foldwise.core.errors import InputError, suggest
-from foldwise.data.readers.matching import images_among, is_image, match
+from foldwise.data.readers.matching import images_among, is_image, match, stem
 from foldwise.data.readers.slices import by_numbers
 from foldwise.data.readers.source import ImageFolder, Series, Source, stamp_of
 from foldwise.data.readers.values import UnreadableImage
@@ -48,6 +49,16 @@ class RowFiles(Source):
         layout = [[len(channel) for channel in series] for series in self.series(row)]
         files, told = super().digest(row), self._is_hooked and sorted(self.folder.row(row).items())
         return files if layout == [[1]] and not told else digest64(repr((files, layout, told)).encode())
+
+    def renamed(self, row: int, id_: str) -> dict[str, str]:
+        """What each of the row's files would be called under another id."""
+        columns, names = self.folder.row(row) | {self.folder.id_column: id_}, {}
+        for pattern, path in zip(chain(*self._patterns), chain(*self._paths[row]), strict=True):
+            old, new = path.partition("*")[0], str(template.filled(pattern, columns)).partition("*")[0]
+            for name in self._files.get(path, ()):
+                rest = name.removeprefix(old) if name.startswith(old) else name.removeprefix(stem(name))
+                names[name] = new + rest
+        return names
 
     def why_missing(self, row: int) -> str:
         paths, id_ = self._asked(row), self.folder.ids[row]
@@ -105,7 +116,7 @@ class RowFiles(Source):
                 files = fnmatch.filter(starting(path.partition("*")[0]), path.replace("[", "[[]"))
                 found[path] = self._slices_among(files)
             else:
-                found[path] = self._slices_among(starting(posixpath.join(path, "")))
+                found[path] = self._slices_among(starting("" if path == "." else posixpath.join(path, "")))
         single = [path for path in paths if not found[path]]
         matched, clashes = match(single, listing, self.folder.path)
         self._clashes = {single[place]: files for place, files in clashes.items()}

@@ -42,13 +42,16 @@ def in_order(places: Sequence[Place], folders: Sequence[str]) -> tuple[np.ndarra
     return np.concatenate([order for order, _ in ordered]), np.concatenate([each for _, each in ordered])
 
 
-def sampled(thickness: np.ndarray, count: int) -> np.ndarray:
-    """Which slices are nearest to `count` evenly spaced depths. Where there is room, none is left out."""
-    if count >= len(thickness):
-        return np.sort(
-            np.concatenate([np.arange(len(thickness)), _spread(thickness, count - len(thickness))])
-        )
-    return _spread(thickness, count)
+def sampled(thickness: np.ndarray, count: int, middle: float = 1.0) -> np.ndarray:
+    """Which slices are nearest to `count` evenly spaced depths in the `middle` share of them all.
+
+    Where there is room, none is left out.
+    """
+    off_centre = np.abs((np.cumsum(thickness) - thickness / 2) / thickness.sum() - 0.5)
+    kept = np.flatnonzero(off_centre <= max(middle / 2, off_centre.min()))
+    if count < len(kept):
+        return kept[_spread(thickness[kept], count)]
+    return np.sort(np.concatenate([kept, kept[_spread(thickness[kept], count - len(kept))]]))
 
 
 def _spread(thickness: np.ndarray, count: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from foldwise.core.errors import InputError
 from foldwise.data.readers import pixels
 from foldwise.data.readers.slices import sampled
 
-_AXES = ("item", "y", "x", "channel")
+AXES = ("item", "y", "x", "channel")
 _MOST_GUESSED_CHANNELS = 16
 
 
@@ -32,6 +32,8 @@ class Values(NamedTuple):
     array: np.ndarray
     axes: tuple[str, ...] = ()
     """Empty where the format does not say."""
+    are_chosen: bool = False
+    """Whether the items are already those to take."""
 
 
 class Stack(NamedTuple):
@@ -44,14 +46,14 @@ class Stack(NamedTuple):
 def conform(decoded: np.ndarray | Values, size: int, options: ImageOptions) -> Stack:
     """What a Reader decoded, with the shorter side at most `size`. A bare array is an 8-bit picture."""
     if isinstance(decoded, np.ndarray):
-        picture = pixels.as_rgb(pixels.shrink(decoded, size))
+        picture = pixels.as_rgb(pixels.shrink(_middle(decoded, options.middle), size))
         if options.channels == 1:
             picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)[..., None]
         return Stack(_with_channels(picture[None], options))
     array = _arranged(decoded, options)
-    if len(array) > 1:
-        array = array[sampled(np.ones(len(array)), _items(array, options))]
-    array, filled = _finite(array)
+    if len(array) > 1 and not decoded.are_chosen:
+        array = array[sampled(np.ones(len(array)), _items(array, options), options.middle)]
+    array, filled = _finite(_middle(array, options.middle))
     array = pixels.shrink(_in_type(array, options), size)
     return Stack(np.ascontiguousarray(_with_channels(array, options)), filled)
 
@@ -78,8 +80,8 @@ def _arranged(values: Values, options: ImageOptions) -> np.ndarray:
         axes = axes or _guessed_axes(array.shape, options)
     if len(axes) != array.ndim:
         raise UnreadableImage(f"it has the shape {array.shape}, and task.images.axes names {len(axes)} axes")
-    array = array.transpose([axes.index(name) for name in _AXES if name in axes])
-    return np.expand_dims(array, [place for place, name in enumerate(_AXES) if name not in axes])
+    array = array.transpose([axes.index(name) for name in AXES if name in axes])
+    return np.expand_dims(array, [place for place, name in enumerate(AXES) if name not in axes])
 
 
 def _unflattened(row: np.ndarray, options: ImageOptions) -> np.ndarray:
@@ -115,6 +117,11 @@ def _items(array: np.ndarray, options: ImageOptions) -> int:
     if not options.items:
         raise KeyNeeded(f"it holds {len(array):,} slices", "Set task.images.items to how many are taken.")
     return options.items
+
+
+def _middle(image: np.ndarray, share: float) -> np.ndarray:
+    sides = [(side, int(side * (1 - share) / 2)) for side in pixels.plane_of(image)]
+    return image[(*[slice(None)] * (image.ndim == 4), *(slice(cut, side - cut) for side, cut in sides))]
 
 
 def _finite(array: np.ndarray) -> tuple[np.ndarray, int]:

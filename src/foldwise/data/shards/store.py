@@ -64,6 +64,11 @@ class ShardStore:
         with locked(self._folder):
             packed = self._without_images() or self._pack()
             self._report_problems(packed)
+        if all(filled := packed.index.filled):
+            console.warn(
+                f"{filled[0]:,} NaN or infinite values, in {filled[1]:,} images, are filled with the lowest "
+                "finite value of their channel, or for +inf the highest."
+            )
         close_archives()
         return packed
 

@@ -57,7 +57,7 @@ class Layout:
         if not held:
             return next(
                 (path for path, names in self._folders.items() if _has_records(path, names, part)), None
-            )
+            ) or self.named_folder(part)
         # Where a picture comes as both, the JPEG is quicker to read than the DICOM.
         ranks = {path: (count, _is_for(part, path), not self._is_slow(path)) for path, count in held.items()}
         best = max(ranks.values())

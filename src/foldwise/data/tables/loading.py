@@ -15,7 +15,7 @@ from foldwise.data.tables.extra import extra_part
 from foldwise.data.tables.infer_columns import infer_id, infer_targets, likely_group
 from foldwise.data.tables.layout import CLASS_FOLDER_COLUMNS, Layout
 from foldwise.data.tables.part import DICOM_GROUP, Part, groups_of, joined, make_part
-from foldwise.data.tables.table import clean_ids, looks_long, open_table, remapped, widen
+from foldwise.data.tables.table import clean_ids, looks_long, open_table, remapped, widen, without_pixels
 from foldwise.data.tables.unlabelled import read_sample, read_test_table, unlabelled_part
 from foldwise.targets import target_for
 from foldwise.targets.infer_heads import infer_heads, named_heads
@@ -41,6 +41,7 @@ def load_competition(wanted: TaskConfig, root: str, cache: Path, metadata: Seque
         named = [name for name in (wanted.id, *wanted.target, wanted.group, *wanted.remap) if name]
         expect = [*named, *(sample.columns if sample is not None else ()), *metadata]
         images, table = wanted.train_images, open_table(layout.root, path, "task.train", expect)
+        table = without_pixels(table, images, wanted.id or ("id" if sample is None else sample.columns[0]))
     columns = table.columns
     test_table = read_test_table(wanted, layout, columns)
 
@@ -58,7 +59,7 @@ def load_competition(wanted: TaskConfig, root: str, cache: Path, metadata: Seque
         "test_images": test.folder.path if test and layout.root.exists(test.folder.path) else None,
     }
     parts = [train], extras, [test] if test else []
-    groups = _groups(wanted.group, [train, *extras], test, cache)
+    groups = _groups(wanted, [train, *extras], test, cache)
     warnings += _warnings(wanted, train, extras, groups)
     return joined(task, parts, groups, _inferred(wanted, task, found), warnings)
 
@@ -139,11 +140,14 @@ def _labelled(
     return table, task, target_for(task).encode(table, "Correct it, or check task.kind and task.classes.")
 
 
-def _groups(group: str | None, labelled: list[Part], test: Part | None, cache: Path) -> np.ndarray | None:
-    if group is None:
+def _groups(wanted: TaskConfig, labelled: list[Part], test: Part | None, cache: Path) -> np.ndarray | None:
+    if (group := wanted.group) is None:
         return None
     return np.concatenate(
-        [*(groups_of(part, group, cache) for part in labelled), *([test.groups] if test else [])]
+        [
+            *(groups_of(part, group, cache, wanted.images) for part in labelled),
+            *([test.groups] if test else []),
+        ]
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.artifacts.task import Task
+from foldwise.config.images import ImageOptions
 from foldwise.core.errors import InputError
 from foldwise.core.records import key_of
 from foldwise.core.table import MISSING, Table, each_distinct, plain
@@ -69,13 +70,13 @@ def _refuse_conflicts(table: Table, id_column: str, rows: np.ndarray, what: str)
         )
 
 
-def groups_of(part: Part, group: str, cache: Path) -> np.ndarray:
+def groups_of(part: Part, group: str, cache: Path, images: ImageOptions) -> np.ndarray:
     if not group.startswith(DICOM_GROUP):
         return part.groups
     from foldwise.data.readers.dicom_tags import dicom_tag
 
     try:
-        return np.asarray(dicom_tag(part.folder, group.removeprefix(DICOM_GROUP), cache), object)
+        return np.asarray(dicom_tag(part.folder, group.removeprefix(DICOM_GROUP), cache, images), object)
     except InputError as error:
         raise InputError(
             error.problem,

@@ -11,6 +11,7 @@ from foldwise.core import console, csv
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.table import Table, each_distinct, plain
 from foldwise.data.readers import is_image
+from foldwise.data.readers.containers import pixel_columns
 from foldwise.data.readers.matching import stem
 from foldwise.data.storage import Root
 from foldwise.targets.sample import split_ids
@@ -39,6 +40,16 @@ def open_table(root: Root, path: str, key: str, expect: Sequence[str] = (), resp
             f"Check {key}, or keep only the columns that are used.",
         )
     return Table(path, csv.read_table(root.read(path), path, expect, respell=respell))
+
+
+def without_pixels(table: Table, images: str | None, id_column: str) -> Table:
+    """Where a table is its own `images`, only its other columns. Rows with no id are numbered from 1."""
+    if images != table.name:
+        return table
+    frame = table.frame.drop(columns=pixel_columns(table.columns))
+    if id_column not in frame:
+        frame.insert(0, id_column, np.arange(1, len(frame) + 1).astype(str).astype(object))
+    return Table(table.name, frame)
 
 
 def clean_ids(table: Table, column: str, key: str) -> Table:

@@ -10,7 +10,7 @@ from foldwise.core.errors import InputError
 from foldwise.core.table import Table
 from foldwise.data.tables.layout import Layout
 from foldwise.data.tables.part import Part, make_part
-from foldwise.data.tables.table import clean_ids, find_ids, open_table, remapped
+from foldwise.data.tables.table import clean_ids, find_ids, open_table, remapped, without_pixels
 from foldwise.targets import target_for
 from foldwise.targets.matrix import Labels
 from foldwise.targets.sample import SampleSubmission, id_column_of
@@ -33,7 +33,10 @@ def read_sample(config: TaskConfig, layout: Layout) -> Table | None:
 
 def read_test_table(config: TaskConfig, layout: Layout, expect: list[str]) -> Table | None:
     path = config.test or layout.test_table()
-    return open_table(layout.root, path, "task.test", expect) if path else None
+    if not path:
+        return None
+    table = open_table(layout.root, path, "task.test", expect)
+    return without_pixels(table, config.test_images, config.id or expect[0])
 
 
 def unlabelled_part(

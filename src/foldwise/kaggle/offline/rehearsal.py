@@ -1,7 +1,6 @@
 """A rehearsal of the rerun: a made-up hidden test set, and the notebook run on it with no network."""
 
 import os
-import posixpath
 import site
 import subprocess
 import sys
@@ -13,12 +12,13 @@ import pandas as pd
 from foldwise.config.task import TaskConfig
 from foldwise.core import console, host
 from foldwise.core.errors import InputError
-from foldwise.core.files import explained_disk_errors, require_space
+from foldwise.core.files import explained_disk_errors
 from foldwise.data.competition import Competition
-from foldwise.data.readers import ImageFiles, is_image
+from foldwise.data.readers import ImageFiles
 from foldwise.data.tables.layout import Layout
 from foldwise.data.tables.unlabelled import read_sample, read_test_table
 from foldwise.kaggle.mounts import ROOT_VARIABLE
+from foldwise.kaggle.offline.hidden_images import extension, write_images
 from foldwise.targets import target_for
 from foldwise.targets.sample import SampleSubmission, id_column_of
 
@@ -47,28 +47,21 @@ def write_hidden_set(
         )
     sample = target_for(competition.task).sample(table)
     # Shuffled, as ids on Kaggle are, so that code that leans on sorted rows is found out.
-    stems = [str(7_000_000_000 + number) for number in np.random.default_rng(0).permutation(count)]
-    ids = [stem + _extension(sample.images[0]) for stem in stems]
+    numbers = 7_000_000_000 + np.random.default_rng(0).permutation(count)
+    test = read_test_table(config, layout, [competition.task.id])
+    if test is not None and test.name == config.test_images:
+        numbers, test = 1 + np.arange(count), None  # Such a table's rows may be known only by their number.
+    ids, models = [f"{number}{extension(sample.images[0])}" for number in numbers], sample.images
     with explained_disk_errors(target):
-        _write_images(config, competition, stems, target / competition.folders[-1].path)
         _write(_sample_for(sample, ids), target / table.name)
-        if (test := read_test_table(config, layout, [competition.task.id])) is not None and len(test):
-            rows = test.frame.iloc[np.arange(count) % len(test)]
-            _write(rows.assign(**{id_column_of(test, competition.task.id): ids}), target / test.name)
-
-
-def _write_images(config: TaskConfig, competition: Competition, stems: list[str], folder: Path) -> None:
-    """The visible test set may be a single image, so training images follow it, for their variety."""
-    files = ImageFiles(competition.folders, config.images)
-    rows = np.concatenate([competition.test, competition.train])
-    if not len(rows := rows[files.sizes[rows] >= 0]):
-        raise InputError("There are no images here to rehearse on.", "Run `make download`.")
-    rows = np.resize(rows, len(stems))
-    require_space(folder, int(files.sizes[rows].sum()), "the rehearsal's images")
-    folder.mkdir(parents=True, exist_ok=True)
-    for stem, row in zip(stems, rows, strict=True):
-        source, position = files.locate(row)
-        (folder / (stem + (_extension(source.show(position)) or ".jpg"))).write_bytes(source.fetch(position))
+        if test is not None and len(test):
+            rows, id_column = (
+                test.frame.iloc[np.arange(count) % len(test)],
+                id_column_of(test, competition.task.id),
+            )
+            _write(rows.assign(**{id_column: ids}), target / test.name)
+            models = test[id_column]
+        write_images(ImageFiles(competition.folders, config.image_options), competition, ids, models, target)
 
 
 def _sample_for(sample: SampleSubmission, ids: list[str]) -> pd.DataFrame:
@@ -82,10 +75,6 @@ def _sample_for(sample: SampleSubmission, ids: list[str]) -> pd.DataFrame:
 def _write(frame: pd.DataFrame, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     frame.to_csv(path, index=False)
-
-
-def _extension(name: str) -> str:
-    return posixpath.splitext(name)[1] if is_image(name) else ""
 
 
 def run_offline(script: str, kaggle_root: Path, python: str = sys.executable) -> int:
