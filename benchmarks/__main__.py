@@ -21,6 +21,7 @@ ROWS = {
     "workers": "feed:two_workers",
     "tta": "feed:tta",
     "packing": "packing:measure",
+    "digests": "digests:measure",
     "tables": "tables:measure",
     "memory": "memory:eight_cores",
     "growth": "memory:growth",

@@ -29,6 +29,7 @@ import foldwise
 from foldwise import InputError
 from foldwise.config import load_config
 from foldwise.session import Session
+from foldwise.training.trainer import Trainer
 
 WEIGHTS = RUN / "fold0-seed0/model.safetensors"
 BLEND = ("name=final", "ensemble.members=[a]")
@@ -66,7 +67,7 @@ def test_test_images_of_the_same_size_and_time_are_predicted_again(calls, throug
 def test_replaced_training_images_are_refused_by_name_and_predicted_again_for_a_blend():
     before = read(foldwise.predict(CONFIG)["oof"])
     draw("comp/train_images/train03.bmp", 904)
-    with pytest.raises(InputError, match="1 training images of one of its models were replaced"):
+    with pytest.raises(InputError, match=r"1 training images of fold . were replaced"):
         foldwise.predict(CONFIG)
     assert "1 images were replaced" in foldwise.ensemble(CONFIG, *BLEND)["caveats"][0]
     assert list(before.index[(read(RUN / "oof.csv") - before).abs().max(axis=1) > 1e-6]) == ["train03"]
@@ -109,6 +110,27 @@ def test_a_new_row_is_validated_unless_the_model_has_seen_its_picture():
     with pytest.raises(InputError, match=r"has learned from 1 rows that now validate it.*train40"):
         foldwise.predict(CONFIG)
     assert foldwise.ensemble(CONFIG, *BLEND)["rows"] == 18
+
+
+def test_a_trial_on_a_few_rows_does_not_pass_for_a_run_on_all():
+    table = Path("comp/train.csv").read_text()
+    edit_table("train", lambda rows: rows[:6])
+    foldwise.train(CONFIG)
+    Path("comp/train.csv").write_text(table)
+    with pytest.raises(InputError, match="6 of the 9 training rows of fold 0 are new"):
+        foldwise.run(CONFIG)
+
+
+def test_an_unfinished_fold_finishes_after_its_parent_is_deleted(monkeypatch):
+    foldwise.train(CONFIG, fold=0)
+    child = ("train={init_from: a, epochs: 2}",)
+    whole = foldwise.train(CONFIG, "name=whole", *child, fold=0)["folds"][0]["checkpoint"]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "has_epochs_left", lambda trainer: 1 / (1 - len(trainer._history)))
+        foldwise.train(CONFIG, "name=b", *child, fold=0)
+    shutil.rmtree(RUN)
+    resumed = foldwise.train(CONFIG, "name=b", *child, fold=0)["folds"][0]["checkpoint"]
+    assert Path(resumed).read_bytes() == Path(whole).read_bytes()
 
 
 def test_another_metric_scores_anew_and_counts_only_where_it_picked_the_epoch(calls):
@@ -310,6 +332,8 @@ def test_a_parent_may_be_deleted_and_may_not_be_exchanged(calls):
     add_row("test", 77)
     score = foldwise.predict(CONFIG, *child)["score"]
     assert "test77" in read(RUN / "test.csv").index
+    add_row("test", 78)
+    foldwise.train(CONFIG, *child)
     shutil.rmtree(RUN)
     assert foldwise.predict(CONFIG, *child)["score"] == score and calls.count("train_fit") == 4
     foldwise.train(CONFIG, "train.lr=0.01")

@@ -159,12 +159,10 @@ def _merge_run(pulled: RunFolder, local: RunFolder) -> None:
         return
     with locked(local.path, wait=False):
         ours = RunRecord.find(local.record)
-        theirs, here = (
-            RunRecord.find(pulled.record),
-            {result.fit: result.checksum for result in local.results()},
-        )
+        theirs = RunRecord.find(pulled.record)
+        here = {result.fit: result.checksum for result in local.results() if result.checksum}
         overwrites = any(
-            (here.get(result.fit) or result.checksum) != result.checksum for result in pulled.results()
+            here.get(result.fit, result.checksum) != result.checksum for result in pulled.results()
         )
         if overwrites or (ours and theirs and ours.key != theirs.key):
             raise InputError(

@@ -120,21 +120,16 @@ def _curves(runs: list[Run], metric: str) -> list[Chart]:
         (f"Validation {metric}", "score"),
         ("Learning rate", "lr"),
     ):
-        series = [
-            (
-                run.name,
-                [
-                    line
-                    for fit in run.fits
-                    if (field != "score" or fit.metric in (None, metric))
-                    and (line := _line(fit.history, field))
-                ],
-            )
-            for run in runs[: charts.MOST_SERIES]
-        ]
+        series = [(run.name, _lines(run, field, metric)) for run in runs[: charts.MOST_SERIES]]
         if any(lines for _, lines in series):
             drawn.append(charts.curves(title, series))
     return drawn
+
+
+def _lines(run: Run, field: str, metric: str) -> list[charts.Line]:
+    """A fit that was validated by another metric has no curve of this one."""
+    fits = [fit for fit in run.fits if field != "score" or fit.metric in (None, metric)]
+    return [line for fit in fits if (line := _line(fit.history, field))]
 
 
 def _line(history: list[Epoch], field: str) -> charts.Line | None:

@@ -74,8 +74,9 @@ class Claim:
                 if changed := changed_settings(recorded, origin):
                     raise self._refusal(f"another {some(changed)}")
                 origin = recorded.model_copy(update={"held_out": origin.held_out})
-            else:
-                origin.save(self.run.fit(fit).origin)
+            elif not (found := find_origin(folder := self.run.fit(fit))) or found.dumps() != origin.dumps():
+                with locked(folder.path, wait=False):  # It may be training on other data, with nothing saved.
+                    origin.save(folder.origin)
         return replace(sources, origin=origin)
 
     def _adopt(self, found: RunRecord) -> None:
@@ -95,9 +96,7 @@ class Claim:
             return f"another {some(settings)}"
         if folds := next((change.folds for change in changes if change.folds), None):
             return f"other tables, folds or duplicates: {folds}"
-        if replaced := max((change.replaced for change in changes), default=0):
-            return f"other image files: {replaced:,} training images of one of its models were replaced"
-        return ""
+        return next((change.other_data for change in changes if change.other_data), "")
 
     def _refusal(self, difference: str) -> InputError:
         name = self.run.name

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from foldwise.artifacts.models import Model
+from foldwise.artifacts.models import Model, origin_of
 from foldwise.artifacts.origin import Origin, Seen, spec_inside
 from foldwise.artifacts.runs import Fit, PredictionRecord, RunFolder
 from foldwise.core import console
@@ -44,6 +44,8 @@ class Lineage:
         return self._sources[fit]
 
     def _checked_sources(self, fit: Fit) -> Sources:
+        if self._has_outlived_its_start(fit):
+            return Sources(origin_of(self.own, fit))
         origin, start, teachers = self.origin(fit), self._start(fit), self._teachers(fit)
         if len(rows := self.today.exposed(fit, origin.inherited)):
             raise InputError(
@@ -69,6 +71,15 @@ class Lineage:
         contents = {key: value for key, value in origin.contents.items() if key not in offered}
         contents |= {parent_label(key, model.folder): model.checksum for key, model in taken}
         return origin.model_copy(update={"inherited": inherited, "contents": contents})
+
+    def _has_outlived_its_start(self, fit: Fit) -> bool:
+        """A fit with a sound saved state needs the run that it started from no more."""
+        train = self.today.train
+        if not train.init_from or train.pseudo_labels.teachers or self.own.beside(train.init_from).results():
+            return False
+        return any(
+            path.stem.endswith(checksum_of(path)[:16]) for path in self.own.fit(fit).resume.glob("*.pt")
+        )
 
     def _start(self, fit: Fit) -> Model | None:
         if not (name := self.today.train.init_from):

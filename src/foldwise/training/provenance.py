@@ -32,8 +32,8 @@ class Changes:
     settings: list[str]
     folds: str
     """Why today's folds are not those that the model was trained on."""
-    replaced: int
-    """Training images that others have taken the place of."""
+    other_data: str
+    """Why today's training rows are other data, and not the same data mended."""
     data: list[str]
     """With only these, a finished model is still the run's."""
 
@@ -102,9 +102,14 @@ class Provenance:
             changed = held_out.inputs | held_out.labels
             counts["of the validation rows that steered it were changed"] = changed.sum() + held_out.dropped
         taught = now.taught.changes_since(then.taught)
-        counts["of the test rows that teachers labelled were changed"] = taught.inputs.sum() + taught.dropped
+        counts["of the test rows that teachers labelled were changed"] = taught.pixels.sum() + taught.dropped
         data = [f"{count:,} {what}" for what, count in counts.items() if count]
-        return Changes(changed_settings(then, now), self._other_folds(fit, then), replaced, data)
+        other_data = ""
+        if replaced:
+            other_data = f"other image files: {replaced:,} training images of {fit} were replaced"
+        elif (added := int(trained.added.sum())) > len(now.trained) / 2:
+            other_data = f"other tables: {added:,} of the {len(now.trained):,} training rows of {fit} are new"
+        return Changes(changed_settings(then, now), self._other_folds(fit, then), other_data, data)
 
     def changes_to_table(self, then: Origin) -> list[str]:
         """For a model of another run, whose folds and extra data need not be today's."""
