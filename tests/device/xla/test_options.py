@@ -30,6 +30,17 @@ OPTIONS = {
     "plateau and early stopping": ["train={schedule: plateau, plateau_patience: 0, early_stopping: 2}"],
     "head rate": ["train.head_lr=0.1"],
     "frozen batchnorm": ["train.freeze_batchnorm=true"],
+    "layer decay and a share of positives": [
+        BINARY,
+        "train={optimizer: {name: adamw, args: {layer_decay: 0.5}}, positive_share: 0.5}",
+    ],
+    "frozen layers": ["train.freeze_layers=1"],
+    "transformers with gem": [
+        "model={name: transformers/dinov2, pooling: gem}",
+        "model.args={hidden_size: 16, num_hidden_layers: 1, num_attention_heads: 2, patch_size: 8}",
+        "train={image_size: [16, 24], freeze_layers: 1, lr: 0.001}",
+    ],
+    "a loss with a parameter": ["train.loss=own_pieces:Tempered"],
     "metadata": ["model.metadata=age", "train.lr=0.003"],
     "fine label": [BINARY, "train.fine_label=label"],
     "regression": [BINARY, "task={kind: regression, metric: rmse}", "train.loss=huber"],
