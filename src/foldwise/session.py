@@ -215,7 +215,8 @@ class Session(ExitStack):
         for fit in fits:  # A leak is refused before a worker starts.
             self.lineage.sources(fit)
         pool = self.pool(plan, len(fits))
-        trial = config.recipe, self.competition, len(fits), self.paths.data
+        images = self.shard_store.files.sample(config.recipe.input.stored_size)
+        trial = config.recipe, self.competition, len(fits), self.paths.data, images
         precision, cores = _map(pool, "foldwise.training.preflight:preflight", [trial])[0]
         announce(plan, precision, cores)
         work = partial(_map_job, pool, "foldwise.training.trainer:train_fit", [(fit,) for fit in fits])

@@ -98,6 +98,12 @@ def test_a_key_without_its_companion_is_warned_of(setting, companion):
     assert not list(unused_keys(load_config(base, [setting, companion])))
 
 
+def test_windows_on_photos_are_warned_of(toy_root, tmp_path, capsys):
+    config = tiny_config(toy_root, tmp_path, "task.images.windows=[40, 80]")
+    assert len(Session(config).shard_store.files.sample(20)) == 4
+    assert "task.images.windows has no effect" in capsys.readouterr().out
+
+
 def test_switching_off_what_does_not_apply_is_no_mistake():
     assert not list(unused_keys(load_config({}, ["device.fill_cores=false", "folds.column=null"])))
 

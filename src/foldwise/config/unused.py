@@ -24,6 +24,11 @@ _APPLIES_ONLY: list[tuple[str, str, Callable[[Config], object]]] = [
     ),
     ("loader.prefetch", "with loader.workers above 0", lambda c: c.loader.workers != 0),
     (
+        "model.items",
+        "to rows of several images (task.images.items or task.images.files)",
+        lambda c: c.task.images.stored.items > 1,
+    ),
+    (
         "model.pretrained",
         "to a plug-in as a file of weights; ask for its own in model.args",
         lambda c: c.model.pretrained is not True or not plugins.is_plugin(c.model.name),

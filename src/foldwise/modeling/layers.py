@@ -14,11 +14,11 @@ _BLOCK = re.compile(r".*?\.\d+(?=\.)|[^.]*")
 def layers_of(backbone: nn.Module) -> list[list[str]]:
     """The names of the parameters, from the input on. The last layer is the head's, and may be empty."""
     parameters = dict(backbone.named_parameters())
-    if hasattr(backbone, "group_matcher"):
+    if matcher := getattr(backbone, "group_matcher", None):
         # timm counts the classifier, which has been taken off, and puts whatever it cannot place with it.
         classifier = f"{getattr(backbone, 'pretrained_cfg', {}).get('classifier')}.weight"
         named = [*parameters.items(), (classifier, None)]
-        groups = group_with_matcher(iter(named), backbone.group_matcher(coarse=False))
+        groups = group_with_matcher(iter(named), matcher(coarse=False))
         return [[name for name in dict.fromkeys(names) if name in parameters] for names in groups.values()]
     layers: list[list[str]] = []
     for _, block in itertools.groupby(parameters, lambda name: _BLOCK.findall(name)[0]):

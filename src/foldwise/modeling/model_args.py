@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import is_dataclass
+from typing import Any
 
 import timm
 import torch
@@ -52,9 +53,10 @@ class _Tracer:
 def _reads(model: ModelConfig, name: str) -> bool:
     """Whether the model fails to build with nonsense for `name`, or keeps the nonsense for later."""
     model, tracer = self_contained(model), _Tracer()
+    arguments: dict[str, Any] = {"num_classes": 0, **model.args, name: tracer}
     try:
         with torch.device("meta"):
-            built = timm.create_model(model.name, **{"num_classes": 0} | model.args | {name: tracer})
+            built = timm.create_model(model.name, **arguments)
     except Exception:
         return True
     kept = [value for layer in built.modules() for value in vars(layer).values()]

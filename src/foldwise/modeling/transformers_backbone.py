@@ -130,7 +130,7 @@ def _arguments(config: Any) -> dict[str, Any]:
 def _model_class(config: Any) -> Any:
     import transformers
 
-    kind = transformers.MODEL_MAPPING[type(config)]
+    kind: Any = transformers.MODEL_MAPPING[type(config)]
     if kind.main_input_name != "pixel_values":
         raise ValueError("it is not a model of images")
     return kind

@@ -1,6 +1,7 @@
 """What one fit learns from: its rows, their targets and their metadata."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -100,7 +101,8 @@ def _positive_rows(target: Target, labels: Labels) -> np.ndarray:
             f"train.positive_share needs labels of yes or no, and the task is {target.name}.",
             "Remove it. train.balanced_sampling evens out several classes.",
         )
-    is_positive = (labels.cells > 0.5).sum(1) > 0
+    cells: Any = labels.cells
+    is_positive = (cells > 0.5).sum(1) > 0
     if is_positive.all() or not is_positive.any():
         lacking = "without" if is_positive.all() else "with"
         raise InputError(

@@ -32,9 +32,8 @@ def remarks(recipe: Recipe, data: FoldData, network: Network, criterion: Criteri
         yield "train.pseudo_labels.min_confidence has no effect: a regression's answers have no confidence."
     if plugins.is_plugin(recipe.model.name) or is_transformers(recipe.model.name):
         yield from _normalisation(recipe, network.backbone)
-    if not network.classifier and isinstance(
-        last := [*network.backbone.modules()][-1], nn.Softmax | nn.Sigmoid
-    ):
+    *_, last = network.backbone.modules()
+    if not network.classifier and isinstance(last, nn.Softmax | nn.Sigmoid):
         yield f"model: {recipe.model.name} ends in a {type(last).__name__}, and should return logits."
     if isinstance(criterion.loss, UserLoss):
         yield from _loss(recipe, data, criterion.loss)

@@ -3,6 +3,7 @@
 import csv
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from foldwise.config.images import ImageOptions
+from foldwise.core import console
 from foldwise.core.files import atomic
 from foldwise.core.records import key_of
 from foldwise.data.readers.assembly import RowReader
@@ -22,6 +24,8 @@ from foldwise.data.readers.workers import DecodePool
 T = TypeVar("T")
 
 _PROBLEMS_SHOWN = 25
+
+_SAMPLE = 4
 
 
 class ImageFiles:
@@ -63,6 +67,28 @@ class ImageFiles:
 
         with DecodePool(remote=any(source.is_remote for source in self.sources)) as workers:
             yield from workers.map(one, rows)
+
+    def sample(self, size: int) -> list[np.ndarray]:
+        """A few rows' pixels, to try a config on. It warns of windows that change none of them."""
+        present = np.flatnonzero(self.sizes >= 0)
+        rows = present[:: max(-(-len(present) // _SAMPLE), 1)].tolist()
+        images = self._readable(rows, size)
+        if images and self.options.windows:
+            plain = copy(self)
+            plain.sources = [copy(source) for source in self.sources]
+            for source in plain.sources:
+                source.options = self.options.model_copy(update={"windows": ()})
+            others = plain._readable(rows, size)
+            if len(others) == len(images) and all(map(np.array_equal, images, others)):
+                console.warn(
+                    f"task.images.windows has no effect on the {len(images)} images tried: "
+                    "it applies only to grey DICOM and grey images of more than 8 bits."
+                )
+        return images
+
+    def _readable(self, rows: list[int], size: int) -> list[np.ndarray]:
+        read = self.map(lambda _, pixels: pixels, rows, size)
+        return [pixels for pixels in read if isinstance(pixels, np.ndarray)]
 
     def _load(self, row: int, size: int, workers: DecodePool | None = None) -> tuple[bytes, np.ndarray]:
         source, position = self.locate(row)
