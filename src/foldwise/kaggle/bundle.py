@@ -13,6 +13,7 @@ from foldwise.artifacts.runs import PredictionRecord, RunRecord
 from foldwise.config.section import Spec
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
+from foldwise.core.contents import checksum_of
 from foldwise.core.errors import InputError, some
 from foldwise.core.plugins import is_plugin
 from foldwise.kaggle.archive import is_inside
@@ -97,6 +98,10 @@ def _member(
     names = [f"checkpoints/{member.run}/{path.parent.name}.safetensors" for path in checkpoints]
     uploads.files |= dict(zip(names, map(for_any_folder, checkpoints), strict=True))
     packed = BundledRun(
-        name=member.name, weight=member.weight, checkpoints=tuple(names), predict=predicted.predict
+        name=member.name,
+        weight=member.weight,
+        checkpoints=tuple(names),
+        checksums=tuple(map(checksum_of, checkpoints)),
+        predict=predicted.predict,
     )
     return packed, Predictions.load(folder.oof, run.task).values.mean(axis=0, dtype=np.float64)

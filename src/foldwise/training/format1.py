@@ -44,7 +44,7 @@ class Format1:
 
     def adopt(self, run: RunFolder, found: RunRecord) -> None:
         """Give each model the records that it lacks. Only for a run with no `difference` from today."""
-        predicted = None
+        predicted, metric = None, found.task.metric.name.rpartition(":")[2]
         with suppress(InputError):
             predicted = PredictionRecord.find(run.predictions)
         options = predicted.predict if predicted else PredictConfig(**found.config.get("predict", {}))
@@ -56,7 +56,7 @@ class Format1:
             if result and folder.checkpoint.is_file():
                 checksum = checksum_of(folder.checkpoint)
                 self._adopt_predictions(run, fit, checksum, found, options)
-                result.model_copy(update={"checksum": checksum}).save(folder.result)
+                result.model_copy(update={"checksum": checksum, "metric": metric}).save(folder.result)
             self._origin(fit, found).save(folder.origin)
 
     def _origin(self, fit: Fit, found: RunRecord) -> Origin:

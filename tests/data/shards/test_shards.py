@@ -101,6 +101,7 @@ def test_a_zip_and_a_url_give_the_same_key_and_pixels(call, root):
             shards = call(ShardStore.ensure, f"task.root={place}")
             assert shards.key == call(ShardStore.fingerprint)
             assert_holds_the_files(shards, root)
+            shutil.rmtree(shards.folder)
 
 
 def test_a_changed_file_repacks_its_shard_even_at_the_same_size(call, root):
@@ -122,6 +123,17 @@ def test_an_image_is_read_again_only_when_touched_and_repacked_only_when_changed
     path_of(root, 70).write_bytes(path_of(root, 70).read_bytes())
     assert rewritten(call(ShardStore.ensure), before) == []
     assert (call(ShardStore.digests) == digests).all() and read == [70]
+
+
+def test_a_copy_of_the_images_is_not_packed_again_and_then_goes_its_own_way(call, root, tmp_path, capsys):
+    first = call(ShardStore.ensure)
+    copy = shutil.copytree(root, tmp_path / "copy", copy_function=shutil.copyfile)
+    capsys.readouterr()
+    assert_holds_the_files(call(ShardStore.ensure, f"task.root={copy}"), copy)
+    assert "Packing" not in capsys.readouterr().out
+    path_of(copy, 70).write_bytes(encoded(picture(1, 40, 48), "BMP"))
+    assert_holds_the_files(call(ShardStore.ensure, f"task.root={copy}"), copy)
+    assert_holds_the_files(first, root)
 
 
 def flip_a_byte(path):

@@ -1,7 +1,9 @@
 """A competition's shards: where they are, whether they are up to date, and packing them if not."""
 
+import os
 import shutil
 import time
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -142,6 +144,7 @@ class ShardStore:
 
     def _pack(self) -> ShardSet:
         self._check_missing()
+        self._link_same_set()
         finished = [storage for storage in self.storages if find_index(self._folder / storage)]
         storage, started = finished[0] if finished else self._start_afresh(), time.monotonic()
         key, index = self.fingerprint() or "", find_index(self._folder / storage)
@@ -151,6 +154,22 @@ class ShardStore:
         if not finished:
             console.say(f"Packed in {console.duration(time.monotonic() - started)}.")
         return packed
+
+    def _link_same_set(self) -> None:
+        """Take over the shards of the same images at another place. No shard is ever changed in place."""
+        if any((self._folder / storage).exists() for storage in self.storages):
+            return
+        size = self.spec.stored_size
+        for found in (path for storage in self.storages for path in self.home.glob(f"{size}px-*/{storage}")):
+            if (
+                (index := find_index(found))
+                and index.key == self.fingerprint()
+                and is_intact(found, self.files)
+            ):
+                with suppress(OSError):  # Where there are no hard links, they are packed again.
+                    hidden = shutil.ignore_patterns(".*")
+                    shutil.copytree(found, self._folder / found.name, copy_function=os.link, ignore=hidden)
+                return
 
     def _start_afresh(self) -> Storage:
         begun = [path for storage in self.storages for path in (self._folder / storage).glob("*")]
