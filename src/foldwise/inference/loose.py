@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ from foldwise.inference.loose_rows import (
 )
 from foldwise.targets.sample import id_column_of
 
-TableSource = pd.DataFrame | str | os.PathLike[str] | None
+TableSource: TypeAlias = pd.DataFrame | str | os.PathLike[str] | None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Folds that stay, and folds that match a library's."""
 
+import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -96,6 +98,13 @@ def test_a_run_brings_its_folds_along(deal):
     Session(deal.config).fold_store.copy_to(Session(deal.config).run)
     shutil.rmtree(deal.stored)
     assert moved(first, deal(mended(people()))) == 0
+
+
+def test_a_stored_deal_opens(deal):
+    stored = shutil.copytree(Path(__file__).parents[2] / "formats/format2/folds", deal.stored / "earlier")
+    folds = deal(people(20), {"count": 2})
+    for fold, ids in enumerate(json.loads((stored / "deal.json").read_text())["ids"]):
+        assert folds[ids].tolist() == [fold] * 6
 
 
 def test_folds_that_do_not_say_how_they_were_made_stay_too(deal):
