@@ -1,8 +1,13 @@
+import sys
+import sysconfig
+
 import pytest
+import torch
 
 from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import InputError
 from foldwise.device import hardware
+from foldwise.device.native import require_kernels
 from foldwise.device.plan import DevicePlan, check_batch, choose, environment
 from foldwise.runtime.job import deadline, limit_seconds
 
@@ -76,3 +81,46 @@ def test_the_budget_is_nine_hours_on_a_kaggle_tpu_and_keeps_a_reserve(monkeypatc
     monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
     assert limit_seconds(None, plan) == 9 * 3600
     assert deadline(3, plan, 100) == 100 + 3 * 3600 - 900
+
+
+@pytest.mark.parametrize(
+    ("installed", "torch_tpu"),
+    [
+        ({"torch": "2.8.0", "torch_xla": "2.8.0"}, False),
+        ({"torch": "2.14.1", "torch_tpu": "0.2.0"}, True),
+        ({"torch": "2.14.1", "torch_tpu": "0.2.0", "torch_xla": "2.9.0"}, True),
+    ],
+)
+def test_a_tpu_is_driven_by_whichever_is_installed(plug_in, monkeypatch, installed, torch_tpu):
+    plug_in(*["0x0063"] * 8)
+    monkeypatch.setattr(hardware, "version", installed.get)
+    plan = choose(DeviceConfig(kind="tpu"))
+    assert (plan.torch_tpu, plan.is_xla, plan.alone().cores) == (
+        torch_tpu,
+        not torch_tpu,
+        1 if torch_tpu else 8,
+    )
+
+
+@pytest.mark.parametrize(
+    ("is_there", "remedy"), [(True, "export LD_LIBRARY_PATH="), (False, "--enable-shared")]
+)
+def test_a_missing_libpython_comes_with_its_remedy(tmp_path, monkeypatch, is_there, remedy):
+    name = f"libpython{sysconfig.get_python_version()}.so.1.0"
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path))
+    if is_there:
+        (tmp_path / "lib").mkdir()
+        (tmp_path / "lib" / name).touch()
+    with pytest.raises(InputError, match=remedy), hardware.explained_libpython():
+        raise ImportError(f"{name}: cannot open shared object file: No such file or directory")
+
+
+def test_a_gpu_without_kernels_is_named(monkeypatch):
+    def launch(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch, "ones", launch)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla P100")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (6, 0))
+    with pytest.raises(InputError, match=r"(?s)no kernels for this GPU, a Tesla P100 \(sm_60\).*T4"):
+        require_kernels(torch.device("cuda"))

@@ -31,7 +31,7 @@ def by_name(result, field):
 
 def test_it_passes_on_the_cpu_and_writes_its_page(capfd):
     assert cli.main(["selftest", "device.kind=cpu", "--json"]) == 0
-    result = json.loads(capfd.readouterr().out)
+    result = json.loads(capfd.readouterr().out.splitlines()[-1])
     skipped = dict.fromkeys(("compiles", "replay"), "skip")
     assert (
         by_name(result, "level")
@@ -48,7 +48,7 @@ def test_a_device_that_does_not_start_still_gives_a_page_with_no_secret(plant, m
         monkeypatch.setenv(name, str(value))
     assert cli.main(["selftest", "device.kind=cpu", "--json"]) == 1
     printed = capfd.readouterr()
-    result = json.loads(printed.out)
+    result = json.loads(printed.out.splitlines()[-1])
     assert list(by_name(result, "level").values()) == ["fail", *["skip"] * 6]
     page = Path(result["path"]).read_text()
     assert "rejected *** in ~/keys\n    # <b>" in page and "XLA_TOKEN" in page
