@@ -33,14 +33,14 @@ def cassava(*overrides: str) -> Config:
     return load_config("cassava", [f"train.image_size={SIZE}", f"train.batch_size={BATCH}", *overrides])
 
 
-def packed(bench: Bench, storage: Storage = "raw") -> ShardSet:
+def packed(bench: Bench, storage: Storage = "raw", config: Config | None = None) -> ShardSet:
     ids = np.array([file.name for file in photo_files(bench)])
     root = bench.photos
     folder = ImageFolder(str(root.parent), root.name, ids, "the photos", np.arange(len(ids)), "--photos")
     return pack(
         ImageFiles([folder], ImageOptions()),
         bench.scratch / storage,
-        cassava().recipe.input.stored_size,
+        (config or cassava()).recipe.input.stored_size,
         storage,
     )
 

@@ -20,7 +20,7 @@ from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.runtime.pool import WorkerPool
 from foldwise.session import Session
 
-FOLD_0 = Fit(fold=0, seed=0)
+FOLD_0, FOLD_1 = Fit(fold=0, seed=0), Fit(fold=1, seed=0)
 
 
 def tiny_config(root, work, *overrides):
@@ -53,6 +53,15 @@ def work_here(monkeypatch):
 
     monkeypatch.setattr(WorkerPool, "map", map_here)
     return calls
+
+
+def both_folds(config):
+    """In one worker's context. Returns the second fold's job, and both results."""
+    from foldwise.training.trainer import train_fit
+
+    jobs = {fit: job_for(config, fit) for fit in (FOLD_0, FOLD_1)}
+    with WorkerContext(choose(config.device), Heartbeat()) as context:
+        return jobs[FOLD_1], [train_fit(context, job, fit) for fit, job in jobs.items()]
 
 
 def oof_of(job, fit=FOLD_0):

@@ -2,18 +2,22 @@ import shutil
 
 import pytest
 import torch
-from workbench import FOLD_0, assert_same_weights, job_for, stop_at, tiny_config, train_here, weights_of
+from workbench import (
+    FOLD_0,
+    FOLD_1,
+    assert_same_weights,
+    both_folds,
+    stop_at,
+    tiny_config,
+    train_here,
+    weights_of,
+)
 
-from foldwise.artifacts.runs import DeviceChoices, Fit
+from foldwise.artifacts.runs import DeviceChoices
 from foldwise.core.errors import InputError, OutOfTime
 from foldwise.device.inductor import Inductor
-from foldwise.device.plan import choose
-from foldwise.runtime.context import WorkerContext
-from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.training import choices
-from foldwise.training.trainer import train_fit
 
-FOLD_1 = Fit(fold=1, seed=0)
 EVERYTHING = (
     "model.name=tiny:Tiny",
     "train={epochs: 3, image_size: 32, progressive: [0.5, 0.75], ema: 0.9, mixup: 0.4, cutmix: 1}",
@@ -37,12 +41,6 @@ def no_code(monkeypatch):
 def worth_it(monkeypatch, no_code):
     for name in ("_FEWEST_STEPS", "_COMPILE_SECONDS", "_SECONDS_A_TENSOR", "_LEAST_GAIN"):
         monkeypatch.setattr(choices, name, 0)
-
-
-def both_folds(config):
-    with WorkerContext(choose(config.device), Heartbeat()) as context:
-        jobs = {fit: job_for(config, fit) for fit in (FOLD_0, FOLD_1)}
-        return jobs[FOLD_1], [train_fit(context, job, fit) for fit, job in jobs.items()]
 
 
 @pytest.mark.parametrize("code", ["none", pytest.param("c++", marks=pytest.mark.slow)])
