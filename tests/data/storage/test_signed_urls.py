@@ -54,3 +54,13 @@ def test_an_expired_link_is_named_without_its_signature(site, tmp_path):
 def test_a_query_that_chooses_the_file_is_not_mixed_up():
     first, second = (Root(f"https://example.invalid/get?id={n}&token=made-up").show() for n in (1, 2))
     assert first != second and "made-up" not in first
+
+
+@pytest.mark.slow
+def test_a_whole_run_stores_no_signature(site, tmp_path, capsys):
+    with serve(site, checking(RangedWebsite)) as url:
+        config = toy_config(f"{url}/c.zip?{QUERY}", tmp_path / "work")
+        said = [verb(config, "train.epochs=1") for verb in (foldwise.run, foldwise.report)]
+    stored = {path.name: path.read_bytes() for path in (tmp_path / "work").rglob("*") if path.is_file()}
+    assert {"run.json", "train.log", "toy.html"} <= set(stored)
+    assert "made-up" not in f"{said} {capsys.readouterr()} {stored}"
