@@ -282,7 +282,7 @@ class Session(ExitStack):
         if data:
             parts |= table_parts(self.competition)
         if data and images and any(runs):
-            parts |= image_parts(self.competition, self.config.task.images, self.paths.cache)
+            parts |= image_parts(self.competition, self.config.task.image_options, self.paths.cache)
         return parts
 
     @cached_property

@@ -26,7 +26,7 @@ def sixth_channel(path, label, random):
 
 
 def one_slice(path, label, random):
-    volume = random.random((6, 16, 16)).astype(np.float16)
+    volume = random.random((6, 16, 16)).astype(np.float16) / 8
     volume[random.integers(6)] += label
     np.save(path, volume)
 

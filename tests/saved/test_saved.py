@@ -149,11 +149,8 @@ def test_rows_of_several_files(toy_root, tmp_path, files):
     quick = ["model.name=test_resnet", "task.images.items=2", "train.epochs=1", "predict.tta=none"]
     job, _ = train_here(tiny_config(root, tmp_path, *quick, *[f"task.images.files='{files}'"] * bool(files)))
     model, oof, folder = foldwise.load(job.run.path), oof_of(job), root / "train_images"
-    if files:
-        with pytest.raises(InputError, match="a table of the rows"):
-            model.predict(folder)
-    else:
-        np.testing.assert_allclose(model.predict([folder / name for name in oof.ids]), oof.values, atol=1e-5)
+    np.testing.assert_allclose(model.predict([folder / name for name in oof.ids]), oof.values, atol=1e-5)
+    np.testing.assert_allclose(model.predict(folder).loc[oof.ids], oof.values, atol=1e-5)
     found = model.predict(folder, root / "train.csv" if files else None)
     np.testing.assert_allclose(found.loc[oof.ids], oof.values, atol=1e-5)
 

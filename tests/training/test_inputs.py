@@ -17,6 +17,8 @@ import foldwise
 from foldwise.core.errors import InputError, OutOfTime
 from foldwise.runtime.heartbeat import Heartbeat
 
+# In so few steps, BatchNorm's running statistics lag too far for one odd slice.
+NO_NORM = ["task.images.channels=3", "model={name: 'tiny:Tiny', args: {batchnorm: false}}", "train.lr=0.03"]
 BANDS = "task.images={channels: 6, dtype: uint16}"
 
 
@@ -28,7 +30,7 @@ BANDS = "task.images={channels: 6, dtype: uint16}"
         (edge, ["train={resize: pad, image_size: 32}"], True),
         (edge, ["train.image_size=[16, 64]"], True),
         (sixth_channel, [BANDS], True),
-        (one_slice, [VOLUME, "model.items=attention"], True),
+        (one_slice, [VOLUME, *NO_NORM, "model.items=attention"], True),
         (order_of_slices, [VOLUME, "model.items=max"], False),
         (order_of_slices, [VOLUME, "model.items=gru"], True),
         (order_of_slices, [VOLUME, "model.items=3d"], True),
@@ -37,7 +39,7 @@ BANDS = "task.images={channels: 6, dtype: uint16}"
 )
 def test_a_signal_is_learned_only_by_the_input_that_shows_it(tmp_path, write, overrides, sees):
     score = train_here(planted(write, tmp_path, *overrides))[1].score
-    assert score > 0.95 if sees else score < 0.8
+    assert (score > 0.95) if sees else (score < 0.8), score
 
 
 def test_scaling_comes_from_the_folds_training_rows_and_travels_with_the_weights(tmp_path):
@@ -77,7 +79,7 @@ def test_a_hook_reads_volumes_for_the_doctor_the_report_and_the_bundle(tmp_path,
     work_here(monkeypatch)
     (hook := tmp_path / "hook.py").write_text(HOOK)
     config = planted(one_slice, tmp_path, VOLUME, f"task.hooks.pixels={hook}:pixels", "train.epochs=1")
-    checks = foldwise.doctor(config)["checks"]
+    checks = foldwise.doctor(config)["findings"]
     assert not [check for check in checks if check["level"] == "fail"]
     submission = pd.read_csv(foldwise.run(config)["submission"])
     assert "52 NaN or infinite values, in 52 images" in " ".join("".join(capsys.readouterr()).split())

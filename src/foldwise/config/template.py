@@ -35,7 +35,7 @@ def filled(pattern: str, row: Mapping[str, str]) -> str | None:
 def as_regex(pattern: str) -> str:
     """What `filled` could give, with a group for each of `columns_in`, in order."""
     texts = _COLUMN.split(pattern)[::3]
-    return "([^/]+)".join(re.escape(text).replace(r"\*", ".*") for text in texts)
+    return "([^/]+)".join(re.escape(text).replace(r"\*", "[^/]*") for text in texts)
 
 
 def _entries(inside: str) -> list[str]:

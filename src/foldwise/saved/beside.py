@@ -14,8 +14,9 @@ def on_this_machine(run: RunFolder, ours: Config) -> Config:
 def on_our_data(theirs: Config, ours: Config) -> Config:
     """Its recipe and its way of reading an image, with our tables and folds."""
     skips = "skip" in (theirs.task.on_missing, ours.task.on_missing)
+    hooks = ours.task.hooks.model_copy(update={"pixels": theirs.task.hooks.pixels})
     task = ours.task.model_copy(
-        update={"images": theirs.task.images, "on_missing": "skip" if skips else "error"}
+        update={"images": theirs.task.images, "hooks": hooks, "on_missing": "skip" if skips else "error"}
     )
     return theirs.model_copy(update={"task": task, "folds": ours.folds})
 
