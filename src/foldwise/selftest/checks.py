@@ -24,7 +24,8 @@ _BUDGET_SECONDS = 270.0
 _MOST_COMPILES = 8
 _MOST_FOLDS = 8
 _FP32_TOLERANCE = 2e-3
-"""It allows for XLA's BatchNorm, which stores the biased variance."""
+_BIAS = 1 / ROWS
+"""XLA's BatchNorm stores the biased variance, which is lower than torch's by up to this share."""
 
 Weights = dict[str, np.ndarray]
 
@@ -207,7 +208,7 @@ def _require_close(found: Weights, expected: Weights, tolerance: float, problem:
         key: float(np.nan_to_num(np.max(abs(found[key] - value) / np.maximum(abs(value), 1)), nan=np.inf))
         for key, value in expected.items()
     }
-    worst = max(gaps, key=gaps.__getitem__)
-    if gaps[worst] > tolerance:
+    if beyond := [key for key, gap in gaps.items() if gap > tolerance + _BIAS * key.endswith("running_var")]:
+        worst = max(beyond, key=gaps.__getitem__)
         raise FoldwiseError(f"{problem}: by {gaps[worst]:.1e} in {worst}, where {tolerance:.0e} is allowed.")
-    return gaps[worst]
+    return max(gaps.values())
