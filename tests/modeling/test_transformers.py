@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from workbench import FOLD_0, stop_at, tiny_config, train_here, weights_of
 
 from foldwise.config import load_config
@@ -61,7 +62,8 @@ def test_a_wide_input_gets_the_positions_that_the_library_would_compute(tmp_path
 
 
 def test_it_resumes_and_its_checkpoint_needs_no_source(toy_root, tmp_path):
-    given = saved("dinov2", tmp_path / "model").state_dict()
+    saved("dinov2", tmp_path / "model")
+    given = load_file(tmp_path / "model/model.safetensors")  # Under the hub's names, as a checkpoint must be.
     keys = f"model={{name: 'local-dir:{tmp_path / 'model'}', pretrained: true}}", "train.freeze_layers=2"
     whole, _ = train_here(tiny_config(toy_root, tmp_path, *keys))
     config = tiny_config(toy_root, tmp_path, *keys, "name=broken")

@@ -4,7 +4,7 @@ import inspect
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from timm.layers import resample_abs_pos_embed
 from timm.models import adapt_input_conv
@@ -24,11 +24,16 @@ _MOST_ABSENT = 0.05
 
 
 class TransformersBackbone(nn.Module):
+    """Its state_dict has the hub's names, which stay while releases of transformers rename their layers."""
+
     def __init__(self, model: nn.Module, normalisation: dict[str, Any]) -> None:
         super().__init__()
         self.model, self.pretrained_cfg = model, normalisation
         tokens = [value for name, value in model.named_parameters() if name.endswith(_PREFIX_TOKENS)]
         self.num_prefix_tokens = sum(value.shape[:-1].numel() for value in tokens)
+        self.hub_names = _hub_names(model)
+        self.register_state_dict_post_hook(_to_hub_names)
+        self.register_load_state_dict_pre_hook(_to_own_names)
 
     def no_weight_decay(self) -> set[str]:
         return {name for name, _ in self.named_parameters() if "token" in name or "position" in name}
@@ -44,6 +49,30 @@ class TransformersBackbone(nn.Module):
         if hidden.dim() > 3:
             return hidden.flatten(2).mean(2)
         return hidden[:, 0] if self.num_prefix_tokens else hidden.mean(1)
+
+
+def _hub_names(model: nn.Module) -> dict[str, str]:
+    """For each tensor that this release knows by another name."""
+    try:
+        from transformers.core_model_loading import revert_weight_conversion
+    except ImportError:  # Before release 5 nothing was renamed.
+        return {}
+    own = model.state_dict()
+    names = {id(tensor): name for name, tensor in own.items()}
+    published = revert_weight_conversion(cast(Any, model), dict(own))
+    return {names[id(t)]: name for name, t in published.items() if names.get(id(t), name) != name}
+
+
+def _to_hub_names(backbone: TransformersBackbone, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    _rename(state, f"{prefix}model.", backbone.hub_names)
+
+
+def _to_own_names(backbone: TransformersBackbone, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    _rename(state, f"{prefix}model.", {hub: own for own, hub in backbone.hub_names.items()})
+
+
+def _rename(state: dict[str, Tensor], prefix: str, names: dict[str, str]) -> None:
+    state |= {prefix + new: state.pop(prefix + old) for old, new in names.items() if prefix + old in state}
 
 
 def is_transformers(name: str) -> bool:
@@ -181,6 +210,7 @@ def _load(backbone: TransformersBackbone, weights: dict[str, Tensor], spec: Inpu
     """Load `weights`, of the bare model or of a wrapped one, resampled for the input's size and channels."""
     own, model = backbone.model.state_dict(), backbone.model
     given = {key.removeprefix("model."): value for key, value in weights.items()}
+    _rename(given, "", {hub: key for key, hub in backbone.hub_names.items()})
     fitted = {key: given[key] for key in own if key in given}
     try:
         for key, value in fitted.items():
