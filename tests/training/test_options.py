@@ -14,6 +14,7 @@ from foldwise.data.batch import epoch_order
 from foldwise.modeling.checkpoint import read_checkpoint
 from foldwise.modeling.pooling import Pooling
 from foldwise.modeling.spec import Metadata
+from foldwise.session import Session
 from foldwise.training.fold_data import fold_data_for
 
 BINARY = "task={target: red, kind: binary, metric: auc}"
@@ -104,6 +105,15 @@ def test_the_new_options_resume_exactly_together(red_root, tmp_path):
     data = fold_data_for(whole, FOLD_0)
     steps, _ = epoch_order(data.train, 4, (0,), data.sampling_weights, data.positives)
     assert set(whole.competition.labels[steps[:-1].ravel()].reshape(-1, 4).sum(1)) == {2}
+
+
+@pytest.mark.parametrize("kind", ["binary", "regression"])
+def test_label_keys_that_do_not_apply_are_warned_of(red_root, tmp_path, capsys, kind):
+    task = f"task={{target: red, kind: {kind}, metric: null, classes: [0, 1], separator: '|'}}"
+    assert Session(tiny_config(red_root, tmp_path, task)).folds.count == 2
+    said = capsys.readouterr().out
+    assert said.count("task.separator has no effect") == 1
+    assert said.count("task.classes has no effect") == (kind == "regression")
 
 
 def test_rare_positives_reach_every_batch():

@@ -56,7 +56,8 @@ def parameter_groups(
 
 
 def build_optimizer(groups: Groups, train: TrainConfig, *, capturable: bool = False) -> Optimizer:
-    name, arguments = train.optimizer.name, {"lr": train.lr} | _own_arguments(train)
+    name = train.optimizer.name
+    arguments: dict[str, Any] = {"lr": train.lr, **_own_arguments(train)}
     for key in {"lr", "weight_decay"} & train.optimizer.args.keys():
         raise InputError(f"{_KEY}.args holds {key}.", f"Set train.{key} instead.")
     if plugins.is_plugin(name):

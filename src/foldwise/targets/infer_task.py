@@ -35,6 +35,10 @@ def infer_task(config: TaskConfig | ScoredHead, id_column: str, columns: LabelCo
     task = _task(config, kind, id=id_column, targets=targets, **fields | kinds()[kind].infer(columns))
     require_short_names((*task.outputs, *task.classes), columns)
     check_order(columns, metric_for(task))
+    if not set(columns.declared) <= {*task.outputs, *task.classes}:
+        columns.warnings.append(f"task.classes has no effect: this {kind} task has no column of class names.")
+    if columns.separator not in (None, task.separator):
+        columns.warnings.append(f"task.separator has no effect: this {kind} task has no lists of labels.")
     return task
 
 

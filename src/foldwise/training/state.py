@@ -4,7 +4,7 @@ import copy
 import random
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -43,7 +43,7 @@ class TrainState:
         self.spec = _with_preprocessing(spec, network)
         network.freeze(train)
         self._average = device.place(copy.deepcopy(network).requires_grad_(False)) if train.ema else None
-        self.network = device.place(network.train())
+        self.network = cast(Network, device.place(network.train()))
         self.eval_step = EvalStep(self._average or self.network, self.spec, device)
 
         criterion = criterion_for(train, fold_data)

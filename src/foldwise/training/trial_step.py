@@ -73,8 +73,8 @@ def _step(recipe: Recipe, data: FoldData, device: Device) -> tuple[Network, Crit
             raise ValueError("it is not finite, or sends no finite gradient to the logits")
     with _blaming(ModelError, f"model: {name} cannot be differentiated"):
         # Any gradient will do, and a margin's may rightly be 0 for two rows.
-        pull = sum((output.float() * torch.randn_like(logits)).sum() for output in outputs)
-        torch.autograd.backward(pull, create_graph=getattr(optimizer, "is_second_order", False))
+        pull = (torch.stack(outputs).float() * torch.randn_like(logits)).sum()
+        pull.backward(create_graph=getattr(optimizer, "is_second_order", False))
         gradients = [value.grad for value in network.parameters() if value.grad is not None]
         if not any(g.any() for g in gradients) or not all(g.isfinite().all() for g in gradients):
             raise ValueError("no finite gradient reaches its weights")
@@ -153,14 +153,14 @@ def _prove_resume(groups: Groups, train: TrainConfig) -> None:
     smallest = [min(group["params"], key=Tensor.numel).detach().cpu() for group in groups]
 
     def start(values: list[Tensor]) -> tuple[torch.optim.Optimizer, list[Tensor]]:
-        own = [torch.nn.Parameter(value.detach().clone()) for value in values]
+        own: list[Tensor] = [torch.nn.Parameter(value.detach().clone()) for value in values]
         return build_optimizer([g | {"params": [p]} for g, p in zip(groups, own, strict=True)], train), own
 
     def advance(optimizer: torch.optim.Optimizer, own: list[Tensor], first: int) -> None:
         for step in range(first, first + _RESUME_AFTER):
             seed_host(step)
-            loss = sum(((value - torch.randn_like(value)) ** 4).mean() for value in own)
-            torch.autograd.backward(loss, create_graph=getattr(optimizer, "is_second_order", False))
+            loss = torch.stack([((value - torch.randn_like(value)) ** 4).mean() for value in own]).sum()
+            loss.backward(create_graph=getattr(optimizer, "is_second_order", False))
             optimizer.step()
             optimizer.zero_grad()
 
