@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
+from pydantic import BaseModel, PlainSerializer, PlainValidator
 
 from foldwise.core.records import Record
 
@@ -41,12 +41,8 @@ def _packed(values: np.ndarray) -> str:
     return base64.b64encode(zlib.compress(values.astype("<u8").tobytes(), 1)).decode()
 
 
-Digests = Annotated[
-    np.ndarray,
-    PlainValidator(_unpacked),
-    PlainSerializer(_packed),
-    Field(default_factory=lambda: np.empty(0, np.uint64)),
-]
+Digests = Annotated[np.ndarray, PlainValidator(_unpacked), PlainSerializer(_packed)]
+_NONE = np.empty(0, np.uint64)
 
 
 class Rows(BaseModel, frozen=True):
@@ -110,8 +106,8 @@ class RowChanges(BaseModel, arbitrary_types_allowed=True):
 class Seen(BaseModel, frozen=True):
     """The rows and pictures that weights have learned from."""
 
-    ids: Digests
-    pixels: Digests
+    ids: Digests = _NONE
+    pixels: Digests = _NONE
 
     def __or__(self, other: "Seen | Rows") -> "Seen":
         pixels = np.union1d(self.pixels, other.pixels)
@@ -127,9 +123,9 @@ class Origin(Record):
     """A digest for each setting that names a file, a plug-in or another run's model."""
     trained: Rows
     held_out: Rows
-    taught: Rows = Rows()
+    taught: Rows
     """The test rows that teachers labelled."""
-    skipped: Digests
+    skipped: Digests = _NONE
     """The ids among `trained` whose images could not be used."""
     inherited: Seen = Seen()
     """Through its first weights and its teachers."""

@@ -105,7 +105,13 @@ def presumed_models(run: RunFolder, today: Provenance) -> list[Model]:
                 )
             held_out = among(ids[train], oof.ids)
         trained, valid = today.rows.take(train[~held_out]), today.rows.take(train[held_out])
-        origin = Origin(settings=task_settings(found.task), contents={}, trained=trained, held_out=valid)
+        origin = Origin(
+            settings=task_settings(found.task),
+            contents={},
+            trained=trained,
+            held_out=valid,
+            taught=today.rows.take(train[:0]),
+        )
         models.append(Model(folder, result, origin, is_presumed=True))
     return models
 

@@ -156,7 +156,7 @@ class Lineage:
         if is_foreign and all(
             name.partition(".")[0].isdigit() for name in competition.ids[competition.train]
         ):
-            return Seen(ids=np.empty(0, np.uint64), pixels=seen.pixels)
+            return Seen(pixels=seen.pixels)
         return seen
 
     def _ids(self, rows: np.ndarray) -> str:
