@@ -97,7 +97,9 @@ class Session(ExitStack):
     @cached_property
     def truth(self) -> Truth:
         ids, labels, rows = self.competition.ids, self.competition.labels, self.competition.train
-        return Truth.of(ids[rows], labels[rows], self.folds.folds, self.folds.groups)
+        return Truth.of(
+            ids[rows], labels[rows], self.folds.folds, self.folds.groups, self.competition.answers_of(rows)
+        )
 
     @cached_property
     def shard_store(self) -> ShardStore:
@@ -113,7 +115,7 @@ class Session(ExitStack):
         """Every row by its content. The first time, that reads all the images."""
         if self._twin:
             return self._twin.rows
-        columns = self.config.model.metadata, self.config.train.fine_label
+        columns = self.config.model.metadata, self.config.train.label_columns
         return rows_of(self.competition, self.shard_store.digests(), *columns)
 
     @cached_property

@@ -94,6 +94,7 @@ class Blender:
         key = key_of(
             self.metric.task,
             content_key(self.metric.task.metric.model_dump()),
+            *(content_key(head.task.metric.model_dump()) for head in self.metric.task.heads),
             self.options.method,
             self.options.weights,
             [truth.ids, truth.labels, truth.folds, truth.groups],
@@ -119,7 +120,8 @@ class Blender:
             return record
         warn_of_odd_predictions(target_for(record.task), members, ids)
         tests = [member.test.take(ids).values for member in members if member.test]
-        values = combiner_for(record.task, record.method, [m.weight for m in record.members]).predict(tests)
+        combiner = combiner_for(record.task, record.method, [m.weight for m in record.members])
+        values = self.competition.answers_of(self.competition.test).blended(combiner.predict, tests)
         with atomic(self.files.record) as described, atomic(path) as draft:
             answers = Predictions(ids, values)
             write_submission(self.tables, self.root, record.task, answers, record.thresholds, draft)

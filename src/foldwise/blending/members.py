@@ -14,6 +14,7 @@ from foldwise.artifacts.runs import PredictionRecord, RunFolder, RunRecord
 from foldwise.artifacts.task import Task
 from foldwise.core import console
 from foldwise.core.errors import InputError, some
+from foldwise.data.answers import Answers
 
 
 @dataclass(frozen=True)
@@ -24,14 +25,34 @@ class Truth:
     labels: np.ndarray
     folds: np.ndarray
     groups: np.ndarray
+    answers: Answers | None = None
+    """Where several images make one answer, the first stands for it here."""
 
     @classmethod
-    def of(cls, ids: np.ndarray, labels: np.ndarray, folds: np.ndarray, groups: np.ndarray) -> Self:
+    def of(
+        cls,
+        ids: np.ndarray,
+        labels: np.ndarray,
+        folds: np.ndarray,
+        groups: np.ndarray,
+        answers: Answers | None = None,
+    ) -> Self:
         """The training rows that some fold validates."""
-        return cls(ids, labels, folds, pd.factorize(groups)[0]).where(folds >= 0)
+        truth = cls(ids, labels, folds, pd.factorize(groups)[0], answers).where(folds >= 0)
+        if answers is None or answers.names is None:
+            return truth
+        return replace(truth, labels=answers.labels(truth.ids, truth.labels)).where(
+            answers.leading(truth.ids)
+        )
 
     def where(self, keep: np.ndarray) -> Self:
-        return type(self)(self.ids[keep], self.labels[keep], self.folds[keep], self.groups[keep])
+        return type(self)(
+            self.ids[keep], self.labels[keep], self.folds[keep], self.groups[keep], self.answers
+        )
+
+    def answered_by(self, predictions: Predictions) -> Predictions:
+        """A row for each of these, from predictions by image."""
+        return (self.answers.pooled(predictions) if self.answers else predictions).take(self.ids)
 
     def covered_by(self, predictions: Predictions) -> np.ndarray:
         return pd.Index(self.ids).isin(predictions.ids)
@@ -101,7 +122,7 @@ def on_common_rows(truth: Truth, members: Sequence[Member]) -> tuple[Truth, list
             f"members cover fewer than the {len(truth.ids):,} training rows ({sizes}). "
             f"They are blended on the {len(common.ids):,} rows that they have in common."
         )
-    return common, [replace(member, oof=member.oof.take(common.ids)) for member in members]
+    return common, [replace(member, oof=common.answered_by(member.oof)) for member in members]
 
 
 def warn_of_other_folds(truth: Truth, members: Sequence[Member]) -> None:

@@ -1,5 +1,6 @@
 """Keys under `task` and `folds`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -49,6 +50,16 @@ class ExtraData(Section):
 class Hooks(Section):
     """Your own functions for an odd competition, each as `file.py:function` or `package.module:function`."""
 
+    tables: str | None = Field(
+        None,
+        description="`file.py:tidy`, called as `tidy(table, part)` on the training and the test table as "
+        "DataFrames. It returns the table to use. See docs/labels.md.",
+    )
+    submission: str | None = Field(
+        None,
+        description="`file.py:shape`, called as `shape(predictions, sample)` on two DataFrames. It returns "
+        "the submission.",
+    )
     pixels: str | None = Field(
         None,
         description="Reads a row's pixels: `function(row, paths)` returns an array. See docs/volumes.md.",
@@ -63,7 +74,9 @@ class TaskConfig(Section):
         None, description="The data: a folder, a zip file or an fsspec URL. It wins over task.competition."
     )
     train: Location | None = Field(
-        None, description="The training table, under the root. Inferred by default."
+        None,
+        description="The training table (CSV or JSON) under the root, or a folder of images or TFRecords "
+        "that hold their labels. Inferred by default.",
     )
     test: Location | None = Field(
         None, description="The test rows' table, for their metadata. The default is test.csv, if it exists."
@@ -85,6 +98,20 @@ class TaskConfig(Section):
     )
     separator: str | None = Field(
         None, min_length=1, description="What stands between several labels in a cell. Inferred by default."
+    )
+    pattern: re.Pattern[str] | None = Field(
+        None,
+        description="For labels in the training files' names: a regular expression whose named groups "
+        "become columns, as `(?P<label>cat|dog)`.",
+    )
+    long: str | None = Field(
+        None, description="In tables with a row for each image and label, the column that names the label."
+    )
+    answer: Many[str] = Field(
+        (), description="Images that agree in these columns are scored and submitted as one row."
+    )
+    reduce: Literal["mean", "max"] = Field(
+        "mean", description="How the predictions for the images of one task.answer become one."
     )
     group: str | None = Field(
         None,

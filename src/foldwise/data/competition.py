@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.artifacts.task import Task
+from foldwise.data.answers import Answers
 from foldwise.data.readers import ImageFolder
 from foldwise.targets.matrix import Labels
 
@@ -35,3 +36,11 @@ class Competition:
     """The keys under `task` that the config left out, with the values that were found for them."""
     warnings: tuple[str, ...] = ()
     """What was odd about the tables. Loading is silent, because every stage does it."""
+    answers: np.ndarray | None = None
+    """Text, (rows,): the answer that each row is part of, where several make one by `reduce`."""
+    reduce: str = "mean"
+
+    def answers_of(self, rows: np.ndarray) -> Answers:
+        """`rows` are `train` or `test`."""
+        names = None if self.answers is None else self.answers[rows]
+        return Answers(self.task, self.ids[rows], names, self.reduce)

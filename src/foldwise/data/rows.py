@@ -11,8 +11,10 @@ from foldwise.artifacts.origin import Rows, digest64
 from foldwise.data.competition import Competition
 
 
-def rows_of(competition: Competition, pixels: np.ndarray, inputs: Sequence[str], label: str | None) -> Rows:
-    """`inputs` are the table columns that the network sees, and `label` one more that it learns."""
+def rows_of(
+    competition: Competition, pixels: np.ndarray, inputs: Sequence[str], labels: Sequence[str]
+) -> Rows:
+    """`inputs` are the table columns that the network sees, and `labels` others that it learns."""
     ids, extra = competition.ids.copy(), competition.extra
     ids[competition.test] = "test/" + ids[competition.test]  # Test ids may start again from 0.
     tables = np.zeros(len(ids), np.uint64)
@@ -22,7 +24,7 @@ def rows_of(competition: Competition, pixels: np.ndarray, inputs: Sequence[str],
         tables=tables,
         pixels=pixels,
         columns=_columns(competition, inputs),
-        labels=_labels(competition) ^ _columns(competition, [label] if label else []),
+        labels=_labels(competition) ^ _columns(competition, labels),
     )
 
 

@@ -16,9 +16,9 @@ from foldwise.core.table import Table
 from foldwise.data.tables import load_test
 from foldwise.data.tables.layout import Layout
 from foldwise.data.tables.table import find_ids
-from foldwise.data.tables.unlabelled import read_sample
+from foldwise.data.tables.unlabelled import hooked_submission, open_sample, read_sample
 from foldwise.targets import target_for
-from foldwise.targets.sample import AGAIN, SampleSubmission, id_column_of
+from foldwise.targets.sample import AGAIN, Listed, SampleSubmission, id_column_of
 
 
 def write_submission(
@@ -31,31 +31,43 @@ def write_submission(
 ) -> None:
     """The file appears, or replaces an older one, only once it has passed its check."""
     sample = _sample(config, root, task)
-    cells = target_for(task).answers(sample, _values(sample, predictions), thresholds)
-    frame = pd.DataFrame(
-        {sample.id: sample.table[sample.id], **dict(zip(sample.answers, cells.T, strict=True))}
-    )
+    if config.hooks.submission:
+        test = load_test(config, root, task)
+        values = target_for(task).metric.answers(predictions.take(test.ids).values, thresholds)
+        frame = hooked_submission(config, sample.table, test, values)
+    else:
+        cells = target_for(task).answers(sample, _values(sample, predictions), thresholds)
+        frame = pd.DataFrame(
+            {sample.id: sample.table[sample.id], **dict(zip(sample.answers, cells.T, strict=True))}
+        )
     with atomic(path) as temporary:
         frame[sample.table.columns].to_csv(temporary, index=False, float_format="%.9g", lineterminator="\n")
-        _check(sample, temporary, str(path))
+        _check(config, sample, temporary, str(path))
 
 
 def check_submission(config: TaskConfig, root: str, task: Task, path: Path) -> None:
     """Raise unless the file has the sample's columns and ids, in its order, and only valid answers."""
-    _check(_sample(config, root, task), path, str(path))
+    _check(config, _sample(config, root, task), path, str(path))
 
 
 def _sample(config: TaskConfig, root: str, task: Task) -> SampleSubmission:
     """The competition's own, or else one with a row for each test image."""
-    target = target_for(task)
-    if (table := read_sample(config, Layout(root))) is not None and len(table):
-        return target.sample(table)
-    ids = load_test(config, root, task).ids
+    target, layout = target_for(task), Layout(root)
+    if (table := read_sample(config, layout)) is not None and len(table):
+        return open_sample(config, layout, task, table)
+    test = load_test(config, root, task)
+    ids, listed, own = test.ids, None, task.id if table is None else id_column_of(table, task.id)
+    if test.answers is not None:
+        leading = test.answers_of(test.test).leading(ids)
+        ids, listed = test.answers[leading], Listed(ids[leading])
+        own = "_".join(config.answer) if table is None else own
     if task.encoding == "long":
         ids = np.array([f"{image}_{output}" for image in ids for output in task.outputs], object)
-    header = [task.id, *target.answer_columns()] if table is None else table.columns
-    columns = dict.fromkeys(header, "") | {task.id if table is None else id_column_of(table, task.id): ids}
-    return target.sample(Table("the test set", pd.DataFrame(columns, np.arange(len(ids)) + 2, dtype=object)))
+    header = [own, *target.answer_columns()] if table is None else table.columns
+    columns = dict.fromkeys(header, "") | {own: ids}
+    return target.sample(
+        Table("the test set", pd.DataFrame(columns, np.arange(len(ids)) + 2, dtype=object)), listed
+    )
 
 
 def _values(sample: SampleSubmission, predictions: Predictions) -> np.ndarray:
@@ -70,7 +82,7 @@ def _values(sample: SampleSubmission, predictions: Predictions) -> np.ndarray:
     return values
 
 
-def _check(sample: SampleSubmission, path: Path, name: str) -> None:
+def _check(config: TaskConfig, sample: SampleSubmission, path: Path, name: str) -> None:
     table, wanted = Table(name, csv.read_table(path, name, sample.table.columns, respell=False)), sample.table
     if table.columns != wanted.columns:
         raise InputError(
@@ -81,7 +93,7 @@ def _check(sample: SampleSubmission, path: Path, name: str) -> None:
     _check_text(path, name, wanted.columns)
     _check_ids(table, sample)
     target = target_for(sample.task)
-    for column in sample.answers:
+    for column in () if config.hooks.submission else sample.answers:
         target.check_answers(sample, table, column)
 
 

@@ -55,7 +55,9 @@ def average_fits(models: RunModels, options: PredictConfig, metric: Metric) -> P
 def score_of(oof: Predictions, competition: Competition, metric: Metric) -> float | None:
     """By today's labels."""
     rows = competition.train[pd.Index(competition.ids[competition.train]).get_indexer(oof.ids)]
-    value = metric(competition.labels[rows], oof.values)
+    answers = competition.answers_of(competition.train)
+    labels, leading = answers.labels(oof.ids, competition.labels[rows]), answers.leading(oof.ids)
+    value = metric(labels[leading], answers.pooled(oof).values[leading])
     return value if math.isfinite(value) else None
 
 

@@ -10,6 +10,7 @@ from foldwise.artifacts.models import for_any_folder, is_of_todays_models
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import PredictionRecord, RunRecord
+from foldwise.artifacts.task import Task
 from foldwise.config.section import Spec
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
@@ -24,7 +25,7 @@ from foldwise.kaggle.wheels import wheels_for
 from foldwise.targets import metric_for
 
 _TEST_PATHS = ("test", "sample_submission", "test_images")
-_TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap"}
+_TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap", "long", "answer", "reduce", "hooks"}
 
 
 def build_bundle(name: str, settings: dict[str, Any], paths: Paths, libraries: set[str]) -> Package:
@@ -32,12 +33,14 @@ def build_bundle(name: str, settings: dict[str, Any], paths: Paths, libraries: s
     blend, uploads = BlendRecord.load(paths.blend(name).record), UploadFiles()
     members = [_member(name, member, paths, uploads) for member in _strongest_first(blend)]
     record = BundleRecord(
-        task=blend.task.model_copy(update={"metric": Spec(**uploads.carry(blend.task.metric.model_dump()))}),
+        task=_carried(blend.task, uploads),
         method=blend.method,
         thresholds=blend.thresholds,
         members=[member for member, _ in members],
         prior=np.mean([prior for _, prior in members], axis=0).tolist(),
     )
+    if hooks := settings["task"].get("hooks"):
+        settings = settings | {"task": settings["task"] | {"hooks": uploads.carry(hooks)}}
     files = uploads.files | {"bundle.json": record.dumps().encode()}
     files |= wheels_for(libraries | uploads.libraries(), paths.wheels)
     package = write_package(paths.bundle(name), "bundle", settings, files)
@@ -64,6 +67,11 @@ def rerun_settings(name: str, tables: TaskConfig, metadata: Sequence[str], hours
         "model": {"metadata": metadata},
         "kaggle": {"rerun_hours": hours},
     }
+
+
+def _carried(task: Task, uploads: UploadFiles) -> Task:
+    heads = tuple(head.model_copy(update={"task": _carried(head.task, uploads)}) for head in task.heads)
+    return task.model_copy(update={"metric": Spec(**uploads.carry(task.metric.model_dump())), "heads": heads})
 
 
 def _strongest_first(blend: BlendRecord) -> list[BlendMember]:

@@ -99,7 +99,8 @@ def carry_task(task: TaskConfig, root: Path | None, uploads: UploadFiles) -> dic
     if task.duplicates:
         lists = [name for pattern in task.duplicates for name in copy.expand(pattern)]
         fields["duplicates"] = [copy.carry(name, likely_ours=True) for name in lists]
-    return fields | copy.carry_paths(fields) | {"metric": uploads.carry(fields.get("metric"))}
+    code = {key: uploads.carry(fields[key]) for key in ("heads", "hooks") if key in fields}
+    return fields | copy.carry_paths(fields) | code | {"metric": uploads.carry(fields.get("metric"))}
 
 
 def refuse_signed(location: str) -> None:

@@ -96,7 +96,9 @@ def _run(folder: RunFolder, read: ReadOof, metric: Metric, truth: Truth, default
     run = replace(run, oof=members[0].oof, alone=alone)
     if options and len(Views.of(options).names) > 1:
         both = scored.where(scored.covered_by(plain))
-        with_tta, without = (metric.merit(metric(both.labels, p.take(both.ids).values)) for p in (oof, plain))
+        with_tta, without = (
+            metric.merit(metric(both.labels, both.answered_by(p).values)) for p in (oof, plain)
+        )
         return replace(run, tta_gain=with_tta - without if np.isfinite([with_tta, without]).all() else None)
     return run
 

@@ -73,6 +73,8 @@ class Provenance:
         if self._metric_shapes(fit):
             settings[_METRIC] = metric = self.competition.task.metric.model_dump(exclude_defaults=True)
             contents = contents | contents_of({_METRIC: metric})
+            if self.competition.answers is not None:
+                settings["task.reduce"] = self.competition.reduce
         return Origin(
             settings=settings,
             contents=contents,

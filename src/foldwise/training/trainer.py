@@ -18,6 +18,7 @@ from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.core.files import locked
 from foldwise.data.batch import steps_per_epoch
 from foldwise.data.loader import Loader
+from foldwise.inference.average import score_of
 from foldwise.inference.fits import held_out
 from foldwise.inference.predict import Observer
 from foldwise.inference.tta import Views
@@ -273,8 +274,7 @@ class Trainer:
         return held_out(self._context, self._job, self._fit, self._state.eval_step, Views(), observe)
 
     def _score(self, oof: Predictions) -> float | None:
-        score = self._metric(self._job.competition.labels[self._fold_data.valid], oof.values)
-        return score if math.isfinite(score) else None
+        return score_of(oof, self._job.competition, self._metric)
 
     def _merits(self) -> list[float]:
         """Higher is better. Where there is no score, as in a refit, the training loss stands in."""

@@ -20,6 +20,8 @@ from foldwise.data.storage import Root
 
 _IMAGE_FEATURES = ("image", "image/encoded", "image_raw", "img", "image_bytes")
 _ID_FEATURES = ("image_name", "image_id", "id", "filename", "image/filename", "StudyInstanceUID", "name")
+_FLOATS, _INTEGERS = 2, 3
+_LONGEST_TEXT = 1_000
 _HEADER = struct.Struct("<QI")
 _FOOTER_BYTES = 4
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -56,6 +58,22 @@ class RecordFile:
         if cached_at:
             index.save(cached_at)
         return index
+
+    def rows(self) -> Iterator[dict[str, str]]:
+        """Each record's other features, as text. A damaged file is refused, since it would lose labels."""
+        data, start = self._mapped(), 0
+        try:
+            while start < len(data):
+                if (length := _length(data[start : start + _HEADER.size])) is None:
+                    raise ValueError("a damaged length")
+                body = start + _HEADER.size, start + _HEADER.size + length
+                if (start := body[1] + _FOOTER_BYTES) > len(data) or not _is_sound(data, body):
+                    raise ValueError("a damaged record")
+                lists = (entry for entry in _lists(data, body) if entry[0] not in _IMAGE_FEATURES)
+                yield {name: " ".join(_texts(data, kind, values)) for name, kind, values in lists}
+        except (*_DAMAGE, struct.error) as error:
+            place = self.root.show(self.path)
+            raise InputError(f"{place} is damaged or cut short.", "Download it again.") from error
 
     def _scan(self) -> RecordIndex:
         """Where each id's image lies, as far as the file is sound."""
@@ -174,14 +192,31 @@ def _inflated(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 def _features(data: mmap.mmap | bytes, example: Span) -> Iterator[tuple[str, Span | int]]:
     """Each feature's name and first value: where its bytes are, or a whole number."""
+    for name, kind, values in _lists(data, example):
+        if first := next((span for _, span in _fields(data, values)), None):
+            yield name, _varint(data, first[0])[0] if kind == _INTEGERS else first
+
+
+def _lists(data: mmap.mmap | bytes, example: Span) -> Iterator[tuple[str, int, Span]]:
+    """Each feature's name, the kind of its list, and where that is."""
     for _, features in _fields(data, example):
         for _, entry in _fields(data, features):
             parts = dict(_fields(data, entry))
-            name = data[slice(*parts[1])].decode()
             for kind, values in _fields(data, parts[2]):
-                if first := next((span for _, span in _fields(data, values)), None):
-                    is_integer = kind == 3
-                    yield name, _varint(data, first[0])[0] if is_integer else first
+                yield data[slice(*parts[1])].decode(), kind, values
+
+
+def _texts(data: mmap.mmap | bytes, kind: int, values: Span) -> Iterator[str]:
+    """Numbers come packed into one field, or in a field each. Long bytes are no label, and are left out."""
+    for _, (start, end) in _fields(data, values):
+        if kind == _FLOATS:
+            yield from (f"{number:.7g}" for (number,) in struct.iter_unpack("<f", data[start:end]))
+        elif kind == _INTEGERS:
+            while start < end:
+                number, start = _varint(data, start)
+                yield str(number - (number >> 63 << 64))
+        elif end - start <= _LONGEST_TEXT:
+            yield data[start:end].decode(errors="replace")
 
 
 def _fields(data: mmap.mmap | bytes, message: Span) -> Iterator[tuple[int, Span]]:

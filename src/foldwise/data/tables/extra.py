@@ -9,6 +9,7 @@ from foldwise.core.errors import InputError, some
 from foldwise.core.table import Table
 from foldwise.data.tables.layout import CLASS_FOLDER_COLUMNS, Layout
 from foldwise.data.tables.part import Part, make_part
+from foldwise.data.tables.sources import pivoted
 from foldwise.data.tables.table import clean_ids, open_table, remapped, widen
 from foldwise.targets import target_for
 from foldwise.targets.labels import flags
@@ -20,6 +21,11 @@ def extra_part(config: TaskConfig, number: int, main: Layout, task: Task, column
     extra, key = config.extra[number], f"task.extra[{number}]"
     layout = main if extra.root is None else Layout(_location(main, extra.root, key))
     table, images = _read(extra, layout, task, columns, key)
+    if config.long in table.columns:
+        table, _ = pivoted(table, config.model_copy(update={"remap": {}}))
+    if task.heads and set(task.targets) & set(table.columns):  # It may have labels for only some heads.
+        absent = [column for column in task.targets if column not in table.columns]
+        table = replace(table, frame=table.frame.assign(**dict.fromkeys(absent, "nan")))
     for column in (task.id, *task.targets):
         if column not in table.columns:
             raise InputError(

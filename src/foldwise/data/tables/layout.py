@@ -53,13 +53,13 @@ class Layout:
         """The deepest folder that holds the most of `ids`. `part` is "train" or "test"."""
         # train/1.jpg and test/1.jpg are two pictures.
         other = "test" if part == "train" else "train"
-        held = self._held(ids, [f for f in self._folders if _is_for(part, f) or not _is_for(other, f)])
+        held = self._held(ids, [f for f in self._folders if is_for(part, f) or not is_for(other, f)])
         if not held:
             return next(
                 (path for path, names in self._folders.items() if _has_records(path, names, part)), None
             ) or self.named_folder(part)
         # Where a picture comes as both, the JPEG is quicker to read than the DICOM.
-        ranks = {path: (count, _is_for(part, path), not self._is_slow(path)) for path, count in held.items()}
+        ranks = {path: (count, is_for(part, path), not self._is_slow(path)) for path, count in held.items()}
         best = max(ranks.values())
         found = sorted(path for path, rank in ranks.items() if rank == best)
         found = [path for path in found if not any(_is_inside(inner, path) for inner in found)]
@@ -77,8 +77,8 @@ class Layout:
         """The top folder of images that is called after `part`, a pattern, such as test/ or seg_test/."""
         for path in sorted(self._folders, key=lambda path: (_depth(path), len(path))):
             if (
-                _is_for(part, path)
-                and not _is_for("train", posixpath.dirname(path))
+                is_for(part, path)
+                and not is_for("train", posixpath.dirname(path))
                 and any(self._images_under(path))
             ):
                 return path
@@ -196,5 +196,5 @@ def _is_inside(folder: str, top: str) -> bool:
     return folder != top and (not top or folder.startswith(f"{top}/"))
 
 
-def _is_for(part: str, folder: str) -> bool:
+def is_for(part: str, folder: str) -> bool:
     return bool(re.search(f"(^|[^a-z]){part}", folder.lower()))

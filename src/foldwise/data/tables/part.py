@@ -27,6 +27,8 @@ class Part:
     groups: np.ndarray
     repeats: int = 0
     """Rows that were left out for saying the same as an earlier one."""
+    answers: np.ndarray | None = None
+    """The answer that each row is part of."""
 
 
 def make_part(
@@ -91,6 +93,7 @@ def joined(
     groups: np.ndarray | None,
     inferred: Mapping[str, str],
     warnings: Sequence[str],
+    reduce: str,
 ) -> Competition:
     """`parts` holds three lists: the training, the extra and the test parts."""
     every = [part for some_parts in parts for part in some_parts]
@@ -106,6 +109,7 @@ def joined(
     ]
     # Columns count by content alone, so that a header in another letter case changes nothing.
     content = sorted(key_of(columns[name].to_numpy(object)) for name in names)
+    named = [part.answers for part in every if part.answers is not None]
     return Competition(
         task=task,
         ids=ids,
@@ -119,4 +123,6 @@ def joined(
         key=key_of(task.kind, task.outputs, sizes, ids, labels, groups, content),
         inferred=inferred,
         warnings=(*warnings, *repeats),
+        answers=np.concatenate(named) if named else None,
+        reduce=reduce,
     )

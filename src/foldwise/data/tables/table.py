@@ -14,6 +14,7 @@ from foldwise.data.readers import is_image
 from foldwise.data.readers.containers import pixel_columns
 from foldwise.data.readers.matching import stem
 from foldwise.data.storage import Root
+from foldwise.data.tables.json_table import read_json
 from foldwise.targets.sample import split_ids
 
 _TOTAL = re.compile(r"((grand|sub|row|column)[ -]?)?(totals?|sum)(:|:? +[(\d].*)?", re.I)
@@ -39,6 +40,8 @@ def open_table(root: Root, path: str, key: str, expect: Sequence[str] = (), resp
             f"{root.show(path)} has {console.size(size)}, and a table may have {console.size(_MOST_BYTES)}.",
             f"Check {key}, or keep only the columns that are used.",
         )
+    if path.lower().endswith(".json"):
+        return Table(path, read_json(root.read(path), path))
     return Table(path, csv.read_table(root.read(path), path, expect, respell=respell))
 
 

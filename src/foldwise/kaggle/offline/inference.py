@@ -57,7 +57,7 @@ class Inference:
         if self.done:
             parts = [self._values[member.name][: self.done] for member in kept]
             combiner = combiner_for(self._bundle.task, self._bundle.method, [m.weight for m in kept])
-            values[: self.done] = combiner.predict(parts)
+            values[: self.done] = self._test.answers_of(self._test.test).blended(combiner.predict, parts)
         return values
 
     def _predict(self, files: DecodedFiles, rows: range) -> float:

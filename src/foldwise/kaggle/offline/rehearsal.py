@@ -13,13 +13,13 @@ from foldwise.config.task import TaskConfig
 from foldwise.core import console, host
 from foldwise.core.errors import InputError
 from foldwise.core.files import explained_disk_errors
+from foldwise.core.table import Table
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFiles
 from foldwise.data.tables.layout import Layout
-from foldwise.data.tables.unlabelled import read_sample, read_test_table
+from foldwise.data.tables.unlabelled import open_sample, read_sample, read_test_table
 from foldwise.kaggle.mounts import ROOT_VARIABLE
 from foldwise.kaggle.offline.hidden_images import extension, write_images
-from foldwise.targets import target_for
 from foldwise.targets.sample import SampleSubmission, id_column_of
 
 _NOT_ON_KAGGLE = ("torch_xla", "kaggle", "kagglesdk", "iterstrat", "gcsfs")
@@ -45,7 +45,7 @@ def write_hidden_set(
         raise InputError(
             f"{root} has no sample submission to model a test set on.", "Set task.sample_submission."
         )
-    sample = target_for(competition.task).sample(table)
+    sample = open_sample(config, layout, competition.task, table)
     # Shuffled, as ids on Kaggle are, so that code that leans on sorted rows is found out.
     numbers = 7_000_000_000 + np.random.default_rng(0).permutation(count)
     test = read_test_table(config, layout, [competition.task.id])
@@ -53,15 +53,25 @@ def write_hidden_set(
         numbers, test = 1 + np.arange(count), None  # Such a table's rows may be known only by their number.
     ids, models = [f"{number}{extension(sample.images[0])}" for number in numbers], sample.images
     with explained_disk_errors(target):
-        _write(_sample_for(sample, ids), target / table.name)
-        if test is not None and len(test):
-            rows, id_column = (
-                test.frame.iloc[np.arange(count) % len(test)],
-                id_column_of(test, competition.task.id),
-            )
-            _write(rows.assign(**{id_column: ids}), target / test.name)
-            models = test[id_column]
+        if sample.listed and test is not None and {sample.id, competition.task.id} <= set(test.columns):
+            _write_listed(sample, test, ids, target)
+            models = test[competition.task.id][:1]
+        else:
+            _write(_sample_for(sample, ids), target / table.name)
+            if test is not None and len(test):
+                id_column = id_column_of(test, competition.task.id)
+                rows, models = test.frame.iloc[np.arange(count) % len(test)], test[id_column]
+                _write(rows.assign(**{id_column: ids}), target / test.name)
         write_images(ImageFiles(competition.folders, config.image_options), competition, ids, models, target)
+
+
+def _write_listed(sample: SampleSubmission, test: Table, ids: list[str], target: Path) -> None:
+    """For a sample whose ids are looked up in the test table: its first image's rows of both, for each id."""
+    rows = test.frame[test[sample.task.id] == test[sample.task.id][0]]
+    names = [f"{new.removesuffix(extension(new))}_{old}" for new in ids for old in rows[sample.id]]
+    rows = rows.iloc[np.tile(np.arange(len(rows)), len(ids))].assign(**{sample.id: names})
+    _write(rows.assign(**{sample.task.id: np.repeat(ids, len(rows) // len(ids))}), target / test.name)
+    _write(sample.table.frame.iloc[[0] * len(names)].assign(**{sample.id: names}), target / sample.table.name)
 
 
 def _sample_for(sample: SampleSubmission, ids: list[str]) -> pd.DataFrame:
