@@ -26,8 +26,12 @@ ROWS = {
     "memory": "memory:eight_cores",
     "growth": "memory:growth",
     "beans": "beans:measure",
+    "progressive": "beans:progressive",
+    "run": "beans:whole_run",
+    "step": "cpu_step:measure",
     "main": "main_process:measure",
     "accelerator": "accelerator:measure",
+    "gpu": "gpu:measure",
 }
 
 

@@ -1,6 +1,7 @@
-"""One fold on the CPU, from a cold start to a checkpoint and a score. foldwise's time includes packing."""
+"""The beans on the CPU, from a cold start to checkpoints and scores. foldwise's time includes packing."""
 
 import importlib.util
+import math
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
@@ -13,10 +14,13 @@ import timm
 import foldwise
 from benchmarks import children, plain_loop
 from benchmarks.harness import Bench, Result, Skip
+from foldwise.artifacts.paths import Paths
+from foldwise.artifacts.runs import Epoch, RunFolder
 from foldwise.config import Config, load_config
 
 _EPOCHS = 2
 _SEEDS = 3
+_PLAIN = "a plain torch loop"
 
 Trial = tuple[float, float]
 """Seconds and accuracy."""
@@ -24,52 +28,113 @@ Trial = tuple[float, float]
 
 def measure(bench: Bench) -> list[Result]:
     """Everyone trains once for each seed, in turns, so that neither drift nor one seed's luck decides."""
-    configs = [_config(bench, seed) for seed in range(1 if bench.quick else _SEEDS)]
-    model = configs[0].model
-    try:  # Now, so that nobody's time includes the download.
-        timm.create_model(model.name, pretrained=bool(model.pretrained))
-    except Exception as error:
-        raise Skip(f"cannot get the weights of {model.name} ({type(error).__name__})") from error
-
-    peers, ours = _peers(), []
+    peers, ours, growing = _peers(), [], []
     theirs: dict[str, list[Trial]] = {peer: [] for peer in peers}
-    for config in configs:
-        (result,), seconds, _ = children.run([partial(foldwise.train, config, fold=0)])
-        ours.append((seconds, result["folds"][0]["score"]))
+    for seed in _seeds(bench):
+        config = _config(bench, f"beans-{seed}", seed, f"train.epochs={_EPOCHS}")
+        grows = _config(bench, f"grows-{seed}", seed, f"train.epochs={_EPOCHS}", "train.progressive=0.5")
+        for trials, each in ((ours, config), (growing, grows)):
+            seconds, history = _trained(each)
+            trials.append((seconds, history[-1].score))
         fold = _first_fold(config)
         for peer, train in peers.items():
             (accuracy,), seconds, _ = children.run([partial(train, fold, bench.scratch)])
             theirs[peer].append((seconds, accuracy))
-    return [result for peer in peers for result in _compared(ours, peer, theirs[peer])]
+    what, changed = "one fold of beans on the CPU", "the same with its first epoch at half the size"
+    return [
+        *_compared(what, ours, _PLAIN, theirs[_PLAIN], 1.5),
+        *_compared(changed, growing, _PLAIN, theirs.pop(_PLAIN), 1.5),
+        *(result for peer, trials in theirs.items() for result in _compared(what, ours, peer, trials, 1)),
+    ]
 
 
-def _config(bench: Bench, seed: int) -> Config:
+def progressive(bench: Bench) -> list[Result]:
+    """The shipped five epochs. The accuracy to reach is the lowest that a seed ends with at one size."""
+    runs: dict[str, list[tuple[float, list[Epoch]]]] = {"[]": [], "[0.5, 0.75]": []}
+    for seed in _seeds(bench):
+        for number, (shares, found) in enumerate(runs.items()):
+            found.append(
+                _trained(_config(bench, f"sizes{number}-{seed}", seed, f"train.progressive={shares}"))
+            )
+    fixed, growing = ([(seconds, history[-1].score) for seconds, history in found] for found in runs.values())
+    goal = min(score for _, score in fixed)
+    without, with_it = (np.array([_seconds_to(goal, *run) for run in found]) for found in runs.values())
+    what = f"progressive resizing on the beans: time to an accuracy of {goal:.3f}"
+    times = f"{_listed(with_it, 0)} s and {_listed(without, 0)} s"
+    return [
+        Result(what, "one size", float(np.median(without / with_it)), detail=times),
+        *_compared("the same to the last epoch", growing, "one size", fixed, None),
+    ]
+
+
+def whole_run(bench: Bench) -> list[Result]:
+    config = _config(bench, "whole", 0)
+    _, seconds, _ = children.run([partial(foldwise.run, config)])
+    epochs = [epoch for result in _run_of(config).results() for epoch in result.history]
+    steps, waiting, validation = np.sum(
+        [(e.step_seconds, e.data_seconds, e.valid_seconds) for e in epochs], 0
+    )
+    detail = f"{seconds:.0f} and {steps:.0f} s; {validation:.0f} s of validation and {waiting:.0f} s of waiting for data"
+    what = "a whole five-fold run of the beans on the CPU"
+    return [Result(what, "the sum of its training steps", seconds / steps, at_most=1.15, detail=detail)]
+
+
+def _seeds(bench: Bench) -> range:
+    return range(1 if bench.quick else _SEEDS)
+
+
+def _config(bench: Bench, name: str, seed: int, *overrides: str) -> Config:
     """With a folder of its own, so that every run starts cold."""
-    overrides = [f"task.root={bench.need('beans')}", "device.kind=cpu", f"train.epochs={_EPOCHS}"]
+    folder = bench.scratch / name
+    settings = [f"task.root={bench.need('beans')}", "device.kind=cpu", f"train.seeds=[{seed}]", *overrides]
+    settings += [f"paths.data={folder}", f"paths.submissions={folder / 'submissions'}"]
     if bench.quick:
-        overrides += ["model={name: test_resnet, pretrained: false}", "train.image_size=32", "train.epochs=1"]
-    folder = bench.scratch / f"beans-{seed}"
-    return load_config("beans", [*overrides, f"train.seeds=[{seed}]", f"paths.data={folder}"])
+        settings += ["model={name: test_resnet, pretrained: false}", "train={image_size: 16, epochs: 2}"]
+    config = load_config("beans", settings)
+    try:  # Now, so that nobody's time includes the download.
+        timm.create_model(config.model.name, pretrained=bool(config.model.pretrained))
+    except Exception as error:
+        raise Skip(f"cannot get the weights of {config.model.name} ({type(error).__name__})") from error
+    return config
+
+
+def _run_of(config: Config) -> RunFolder:
+    return Paths(config.paths.data, config.paths.submissions).run(config.name)
+
+
+def _trained(config: Config) -> tuple[float, list[Epoch]]:
+    seconds = children.run([partial(foldwise.train, config, fold=0)]).seconds
+    return seconds, _run_of(config).results()[0].history
+
+
+def _seconds_to(goal: float, seconds: float, history: list[Epoch]) -> float:
+    """The whole time, less that of the epochs after the first that reached `goal`. Infinite if none did."""
+    for done, epoch in enumerate(history, 1):
+        if epoch.score >= goal:
+            return seconds - sum(e.data_seconds + e.step_seconds + e.valid_seconds for e in history[done:])
+    return math.inf
 
 
 def _peers() -> dict[str, Callable[[plain_loop.Fold, Path], float]]:
     if not importlib.util.find_spec("lightning"):
         print("Lightning is left out: `python -m benchmarks.peers` installs it.")
-        return {"a plain torch loop": plain_loop.train}
+        return {_PLAIN: plain_loop.train}
     from benchmarks import lightning_loop
 
-    return {"a plain torch loop": plain_loop.train, "Lightning": lightning_loop.train}
+    return {_PLAIN: plain_loop.train, "Lightning": lightning_loop.train}
 
 
-def _compared(ours: list[Trial], peer: str, theirs: list[Trial]) -> list[Result]:
+def _compared(
+    what: str, ours: list[Trial], peer: str, theirs: list[Trial], target: float | None
+) -> list[Result]:
     (our_seconds, our_scores), (their_seconds, their_scores) = np.transpose(ours), np.transpose(theirs)
     speed = float(np.median(their_seconds / our_seconds))
     points = round(100 * float(np.mean(our_scores - their_scores)), 2)
     times = f"{_listed(our_seconds, 0)} s and {_listed(their_seconds, 0)} s"
     scores = f"{_listed(our_scores, 3)} and {_listed(their_scores, 3)}"
     return [
-        Result("one fold of beans on the CPU: speed", peer, speed, at_least=1, detail=times),
-        Result("the same: accuracy", peer, points, "points", at_least=0, detail=scores),
+        Result(f"{what}: speed", peer, speed, at_least=target, detail=times),
+        Result("the same: accuracy", peer, points, "points", at_least=target and 0, detail=scores),
     ]
 
 

@@ -1,0 +1,50 @@
+"""What compiling and bf16 gain for ResNet-18's training step on this CPU."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from benchmarks import children
+from benchmarks.harness import Bench, Result, race, ratio
+from benchmarks.photos import cassava, loader_for, packed
+from benchmarks.train_state import state_for
+from foldwise.config import Config
+from foldwise.data.shards import ShardSet
+from foldwise.device.native import NativeDevice
+from foldwise.device.plan import choose, environment
+
+_EAGER = "the eager step in fp32"
+
+
+def measure(bench: Bench) -> list[Result]:
+    name, size = ("test_resnet", 16) if bench.quick else ("resnet18", 128)
+    settings = f"model={{name: {name}, pretrained: false}}", f"train.image_size={size}"
+    config = cassava(*settings, "device.kind=cpu", "loader.workers=0")
+    ways = {_EAGER: ("fp32", False), "compiled": ("fp32", not bench.quick)}
+    if torch.cpu._is_avx512_bf16_supported():
+        ways["in bf16"] = "bf16", False
+    else:
+        print("bf16 is left out: this CPU has no instructions for it.")
+    call = partial(_rates, config, packed(bench, config=config), ways)
+    (rates,) = children.run([call], environment(choose(config.device))).values
+    what = f"a step of {name} at {size} px on the CPU"
+    return [
+        ratio(f"{what}, {way}", rates, way, _EAGER, unit="images a second") for way in ways if way != _EAGER
+    ]
+
+
+def _rates(config: Config, shards: ShardSet, ways: dict[str, tuple[str, bool]]) -> dict[str, float]:
+    with loader_for(shards, config, effects_on_device=False) as loader:
+        batch = next(loader.train(np.arange(len(shards)), (0,)))
+
+        def stepper(precision: str, compiles: bool) -> Callable[[], int]:
+            device = NativeDevice(replace(choose(config.device), precision=precision))
+            device.begin(None, precision, compiles=compiles)
+            state = state_for(config, shards, device)
+            return lambda: state.train_step(batch, 0, rate=0.1, updates=0) or len(batch.rows)
+
+        return race({name: stepper(*way) for name, way in ways.items()}, 9, time.perf_counter)
