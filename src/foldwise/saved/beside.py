@@ -27,5 +27,5 @@ def under_either_root(theirs: Config, ours: Config) -> list[Config]:
 
 
 def has_same_rows(one: Config, other: Config) -> bool:
-    ours, theirs = ((c.task, c.paths, c.model.metadata, c.train.fine_label) for c in (one, other))
+    ours, theirs = ((c.task, c.paths, c.model.metadata, c.train.label_columns) for c in (one, other))
     return ours == theirs
