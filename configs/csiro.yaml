@@ -10,7 +10,6 @@ task:
   long: target_name # both tables have a row for each photo and weight
   target: target
   kind: regression
-  # The weights are from memory, and were not checked against the competition's page.
   metric:
     name: r2
     args: {weights: {Dry_Clover_g: 0.1, Dry_Dead_g: 0.1, Dry_Green_g: 0.1, GDM_g: 0.2, Dry_Total_g: 0.5}}

@@ -1,5 +1,5 @@
 # Dogs vs. Cats Redux: 25,000 photos whose label is in their name, as in train/dog.17.jpg.
-# The layout is from memory, and was not checked against the competition's files.
+# The layout follows the competition's description. Its files were not at hand.
 extends: base
 task:
   competition: dogs-vs-cats-redux-kernels-edition

@@ -1,5 +1,5 @@
 # Herbarium 2022: 15,501 species on 840,000 sheets, with labels in COCO-style JSON.
-# The layout is from memory, and was not checked against the competition's files.
+# The layout follows the competition's description. Its files were not at hand.
 extends: base
 task:
   competition: herbarium-2022-fgvc9

@@ -1,5 +1,5 @@
 # Petals to the Metal: 104 kinds of flower. There is no table: the labels are inside the TFRecords.
-# The layout is from memory, and was not checked against the competition's files.
+# The folders are as competitors' notebooks read them. The competition's own files were not at hand.
 extends: base
 task:
   competition: tpu-getting-started

@@ -47,6 +47,7 @@ def shape(predictions, sample):
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     work_here(monkeypatch)
+    monkeypatch.setattr("foldwise.kaggle.bundle.wheels_for", lambda *_: {})
 
 
 def rerun(config, overrides, monkeypatch):
@@ -96,6 +97,8 @@ def test_the_probability_is_of_the_class_in_the_files_name():
 @pytest.mark.parametrize("reduce", ["mean", "max"])
 def test_a_breast_is_scored_and_submitted_once(reduce, monkeypatch):
     WRITERS["rsna-breast"](Path("root"))
+    for path in sorted(Path("root").rglob("*.dcm")):  # Photos are read without starting a process.
+        path.rename(path.with_suffix(".jpg")).write_bytes(photo(int(path.stem) // 3, int(path.stem)))
     plain = [*SMALL, "model={name: 'tiny:Tiny'}", f"task={{reduce: {reduce}, metric: auc}}"]
     result, train, test = (
         foldwise.run("rsna-breast", *plain),

@@ -70,7 +70,7 @@ def test_a_sample_with_only_a_header_gets_the_test_rows(tmp_path):
         (["damaged", "intact"], "isDamaged", "damaged", False),
         (["damaged", "intact"], "not_intact", "damaged", False),
         (["damaged", "not damaged"], "p", "damaged", False),
-        (["damaged", "not damaged"], "not_damaged", "not damaged", False),
+        (["damaged", "not damaged"], "is_not_damaged", "not damaged", False),
         (["diseased", "healthy"], "p", "diseased", False),
         (["cat", "dog"], "p", "dog", True),
     ],
@@ -79,6 +79,21 @@ def test_the_positive_class_comes_from_the_evidence(tmp_path, labels, column, po
     competition = load(tmp_path, tables(labels, f"id,{column} / t,0.5"), kind=kind, metric="auc")
     assert target_for(competition.task).positive == positive
     assert any("task.classes" in warning for warning in competition.warnings) == is_guess
+
+
+def test_one_hot_columns_give_the_probability_that_the_sample_asks_for(tmp_path):
+    files = {
+        "train.csv": "id,damaged,intact / a,1,0 / b,0,1",
+        "sample_submission.csv": "id,is_damaged / t,0.5",
+    }
+    competition = load(tmp_path, files, metric="auc")
+    assert submitted(tmp_path, files, competition.labels[:1], metric="auc") == "id,is_damaged / t,1"
+
+
+def test_listed_classes_win_over_the_sample_with_a_warning(tmp_path):
+    files = tables(["damaged", "intact"], "id,is_damaged / t,0.5")
+    competition = load(tmp_path, files, classes=["damaged", "intact"])
+    assert competition.task.classes[1] == "intact" and "[intact, damaged]" in competition.warnings[0]
 
 
 @pytest.mark.parametrize(

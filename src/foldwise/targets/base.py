@@ -74,7 +74,7 @@ class Target(Outputs):
     @property
     def positive(self) -> str | None:
         """Of two named classes, the one that a single probability is about."""
-        return None
+        return self.task.classes[1] if self.has_classes and self.task.classes else None
 
     @property
     def parts(self) -> Sequence["Part[Target]"]:

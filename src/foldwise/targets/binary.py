@@ -34,15 +34,13 @@ class Binary(Classification):
             )
         if (count := len(columns.declared)) not in (0, 2):
             raise InputError(f"task.classes lists {count} classes.", "A binary task takes two.")
-        return {"classes": columns.declared or _two_classes(columns)}
+        return {
+            "classes": negative_and_positive(columns, columns.declared) if count else _two_classes(columns)
+        }
 
     @property
     def class_names(self) -> Sequence[str]:
         return self.task.classes or ("0", "1")
-
-    @property
-    def positive(self) -> str | None:
-        return self.task.classes[1] if self.task.classes else None
 
     def as_classes(self, values: np.ndarray) -> np.ndarray:
         return np.hstack([1 - values, values])

@@ -12,6 +12,7 @@ from foldwise.artifacts.task import Head, Task
 from foldwise.config.heads import LabelConfig, ScoredHead, TrainedHead
 from foldwise.config.section import Spec
 from foldwise.config.task import TaskConfig
+from foldwise.core import console
 from foldwise.core.errors import InputError, some
 from foldwise.core.table import MISSING, Table, plain
 from foldwise.metrics.metric import scores_all_heads
@@ -86,6 +87,9 @@ def with_auxiliary(
             raise InputError(
                 f'{key}: there is no head or other column "{column}".', f"Choose from: {some(names, 20)}."
             )
+        if not config.classes and all(len(others.distinct(column) - {""}) < 2 for column in config.target):
+            console.warn(f"{key} is left out: {some(config.target)} never varies.")
+            continue
         own = _head_task(config, task.id, LabelColumns(others, (), (), _NO_SAMPLE), key)
         known = has_label(others, own)
         remedy = f"Correct it, or check {key}.kind and {key}.classes."
@@ -121,12 +125,16 @@ def _under(key: str, message: str) -> str:
     return re.sub(r"task\.(?=kind|classes|bounds|target|metric)", lambda _: f"{key}.", message)
 
 
+def _output_name(head: Head, output: str) -> str:
+    """A class goes behind its head's name. An amount that is called after its column is the head itself."""
+    column = head.task.targets[0]
+    if len(head.task.targets) == 1 and head.task.outputs[0] == column and output.startswith(column):
+        return head.name + output.removeprefix(column)
+    return f"{head.name}_{output}"
+
+
 def _joined(heads: Sequence[Head], metric: Spec) -> Task:
-    outputs = [
-        head.name if head.task.outputs == head.task.targets[:1] else f"{head.name}_{output}"
-        for head in heads
-        for output in head.task.outputs
-    ]
+    outputs = [_output_name(head, output) for head in heads for output in head.task.outputs]
     return Task(
         id=heads[0].task.id,
         kind=Multihead.name,

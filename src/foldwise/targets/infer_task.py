@@ -1,6 +1,7 @@
 """The kind of task and its outputs, from the labels, the sample submission and the metric."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -31,8 +32,10 @@ def infer_task(config: TaskConfig | ScoredHead, id_column: str, columns: LabelCo
     targets, kind = columns.names, config.kind or _kind_for(config, columns)
     if config.bounds and not kinds()[kind].takes_bounds:
         raise InputError(f"task.bounds is for a regression, and the task is {kind}.", "Remove it.")
-    fields = {"outputs": targets, "encoding": "columns" if len(targets) > 1 else "column"}
-    task = _task(config, kind, id=id_column, targets=targets, **fields | kinds()[kind].infer(columns))
+    known = BUILT_IN.get(config.metric.name if config.metric else kinds()[kind].default_metric)
+    own = kinds()[kind].infer(replace(columns, scores_labels=bool(known and known.needs_decisions)))
+    fields = {"outputs": targets, "targets": targets, "encoding": "columns" if len(targets) > 1 else "column"}
+    task = _task(config, kind, id=id_column, **fields | own)
     require_short_names((*task.outputs, *task.classes), columns)
     check_order(columns, metric_for(task))
     if not set(columns.declared) <= {*task.outputs, *task.classes}:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from foldwise.core.errors import InputError, some
+from foldwise.core.names import match
 from foldwise.core.table import Table, are_numbers, are_whole, plain
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.classification import Classification, likeliest
@@ -22,14 +23,17 @@ class Multiclass(Classification):
 
     @classmethod
     def infer(cls, columns: LabelColumns) -> dict[str, object]:
-        if len(columns.names) > 1:
-            return {}
-        classes, shown = columns.declared or _classes(columns), columns.shown
-        if not (shown and are_numbers(shown)) or any(are_numbers([name]) for name in classes):
+        is_one_hot = len(columns.names) > 1
+        classes, shown = columns.names if is_one_hot else columns.declared or _classes(columns), columns.shown
+        is_named = not any(are_numbers([name]) for name in classes)
+        if not (shown and are_numbers(shown) and is_named) or match(columns.asked.columns, classes):
             return {"outputs": classes}
-        if len(classes) == 2 and not columns.declared and (columns.from_names or not are_whole(shown)):
-            classes = negative_and_positive(columns, classes)
-        elif columns.from_names and not columns.declared:
+        wants_probability = not (columns.scores_labels and are_whole(shown))
+        if len(classes) == 2 and (wants_probability or columns.from_names):
+            pair = negative_and_positive(columns, classes)
+            fields = {"outputs": pair, "classes": pair, "numbered": columns.from_names}
+            return fields | {"targets": pair} if is_one_hot else fields
+        if columns.from_names and not columns.declared:
             raise InputError(
                 f"The sample submission wants numbers, such as {min(shown)}, and the classes in "
                 f"{columns.table.name} have names: {some(classes, 12)}.",
@@ -37,11 +41,6 @@ class Multiclass(Classification):
                 f"task.remap: {{{columns.names[0]}: {{{classes[0]}: NUMBER}}}}.",
             )
         return {"outputs": classes, "numbered": columns.from_names}
-
-    @property
-    def positive(self) -> str | None:
-        names = self.task.outputs
-        return names[1] if len(names) == 2 and not self.metric.needs_decisions else None
 
     def encode(self, table: Table, remedy: str) -> Cells:
         task = self.task

@@ -15,12 +15,21 @@ _PRESENT = {"positive", "pos", "present", "abnormal", "malignant"}
 
 def negative_and_positive(columns: LabelColumns, pair: Sequence[str]) -> tuple[str, ...]:
     """By the first evidence that there is. The alphabet decides only with a warning."""
-    first, second = pair = natural_order(pair)
+    first, second = pair = natural_order(pair) if len(columns.names) == 1 else tuple(pair)
+    asked = columns.asked.columns if len(columns.asked.columns) == 1 else []
+    if set(columns.declared) == set(pair):
+        first, second = columns.declared
+        if any(_asks_for(heading, first) > _asks_for(heading, second) for heading in asked):
+            columns.warnings.append(
+                f'task.classes makes "{second}" the positive class, and the sample\'s column "{asked[0]}" '
+                f"seems to ask for the other. If it does, set task.classes=[{second}, {first}]."
+            )
+        return columns.declared
     if are_flags(pair):
         return tuple(sorted(pair, key=lambda name: FLAGS[name.lower()]))
     if are_numbers(pair):
         return pair
-    headings = [*(columns.asked.columns if len(columns.asked.columns) == 1 else ()), *columns.names]
+    headings = [*asked, *(columns.names if len(columns.names) == 1 else ())]
     leanings = [
         *(_asks_for(heading, second) - _asks_for(heading, first) for heading in headings),
         _denies(first, second) - _denies(second, first),
@@ -66,7 +75,9 @@ def require_order(columns: LabelColumns, names: Sequence[str], who: str) -> None
 def check_order(columns: LabelColumns, metric: Metric) -> None:
     """For one column of class names, under a metric whose score changes with their order."""
     names = metric.task.outputs
-    if len(columns.names) > 1 or columns.declared or are_numbers(names) or not metric.depends_on_order():
+    if len(columns.names) > 1 or columns.declared or metric.task.classes:
+        return
+    if are_numbers(names) or not metric.depends_on_order():
         return
     if len(names) > 2:
         require_order(columns, names, f"task.metric: {metric.name}")

@@ -13,6 +13,7 @@ from foldwise.modeling.losses import Criterion
 from foldwise.modeling.network import Network
 from foldwise.modeling.transformers_backbone import is_transformers
 from foldwise.modeling.user_loss import UserLoss
+from foldwise.targets import target_for
 from foldwise.training.fold_data import FoldData
 
 
@@ -28,7 +29,10 @@ def remarks(recipe: Recipe, data: FoldData, network: Network, criterion: Criteri
     kinds = {type(layer).__name__ for layer in network.backbone.modules()}
     if train.freeze_batchnorm and not any(kind.startswith("FrozenBatchNorm") for kind in kinds):
         yield f"train.freeze_batchnorm has no effect: {recipe.model.name} has no BatchNorm2d."
-    if train.pseudo_labels.min_confidence and data.spec.head.link == "linear":
+    has_classes = any(part.target.has_classes for part in target_for(data.spec.task).parts)
+    if train.label_smoothing and data.spec.head.parts and not has_classes:
+        yield "train.label_smoothing has no effect on heads of amounts or grades."
+    if train.pseudo_labels.min_confidence and not has_classes:
         yield "train.pseudo_labels.min_confidence has no effect: a regression's answers have no confidence."
     if plugins.is_plugin(recipe.model.name) or is_transformers(recipe.model.name):
         yield from _normalisation(recipe, network.backbone)

@@ -44,6 +44,10 @@ OPTIONS = {
     "metadata": ["model.metadata=age", "train.lr=0.003"],
     "fine label": [BINARY, "train.fine_label=label"],
     "regression": [BINARY, "task={kind: regression, metric: rmse}", "train.loss=huber"],
+    "heads with gaps": [
+        "task={target: [], kind: null, metric: null, heads: {label: multiclass, age: uncertain}}",
+        "train={mixup: 0.4, lr: 0.003, heads: {red: {kind: ordinal, weight: 0.5}}}",
+    ],
     "host transform": ["augment.transforms=[GaussianBlur]"],
     "earlier run": ["train={init_from: teacher, image_size: 24}"],
     "pseudo-labels": ["train.pseudo_labels.teachers=teacher"],
