@@ -16,7 +16,7 @@ from foldwise.selftest import page
 from foldwise.selftest.checks import ROWS, SelfTest
 from foldwise.session import Session
 
-_CONFIG = {
+_CONFIG: dict[str, dict[str, Any]] = {
     "task": {
         "train": "train.csv",
         "sample_submission": "sample_submission.csv",

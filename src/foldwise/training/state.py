@@ -42,7 +42,9 @@ class TrainState:
         network = network_for(spec, start)
         self.spec = _with_preprocessing(spec, network)
         network.freeze(train)
-        self._average = device.place(copy.deepcopy(network).requires_grad_(False)) if train.ema else None
+        self._average = (
+            device.place(copy.deepcopy(network).requires_grad_(False).eval()) if train.ema else None
+        )
         self.network = cast(Network, device.place(network.train()))
         self.eval_step = EvalStep(self._average or self.network, self.spec, device)
 
