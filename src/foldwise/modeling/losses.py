@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -104,6 +105,7 @@ class Criterion(nn.Module):
     """The configured loss for each row, with label smoothing and class weights."""
 
     class_weights: Tensor | None
+    loss: Any
 
     def __init__(
         self, train: TrainConfig, link: str, outputs: int, class_weights: Tensor | None = None
