@@ -63,8 +63,8 @@ def grouped_log_loss(
 
     terms = []
     for heads in map(heads_of, groups):
-        losses = sum(-row_sums(true * np.log(said)) * weighs for true, said, weighs in heads)
-        terms.append((losses, sum(weighs for _, _, weighs in heads)))
+        losses = np.sum([-row_sums(true * np.log(said)) * weighs for true, said, weighs in heads], axis=0)
+        terms.append((losses, np.sum([weighs for _, _, weighs in heads], axis=0)))
     if any_of is not None:
         last = [
             (true[:, -1], said[:, -1] * true.any(axis=1), weighs) for true, said, weighs in heads_of(any_of)

@@ -111,8 +111,8 @@ class Metric:
             return False  # Log loss finds its weights by name.
         random, labels = np.random.default_rng(0), np.eye(count)[np.arange(20 * count) % (count + 1) % count]
         values = random.dirichlet(np.ones(count), len(labels))
-        scores = [self(np.roll(labels, turn, 1), np.roll(values, turn, 1)) for turn in (0, 1)]
-        return not np.isclose(*scores, equal_nan=True)
+        plain, turned = [self(np.roll(labels, turn, 1), np.roll(values, turn, 1)) for turn in (0, 1)]
+        return not np.isclose(plain, turned, equal_nan=True)
 
     def merit(self, score: float | None) -> float:
         """A score turned so that more is better, and an undefined one is worst."""

@@ -1,5 +1,7 @@
 """The loss of a whole network: of its one head, or the weighted mean over several."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -35,7 +37,7 @@ class HeadsCriterion(Criterion):
             _of_head(train, name, part, options, None if class_weights is None else class_weights[span])
             for (name, part), options, span in parts
         ]
-        self.loss = nn.ModuleList(heads)
+        self.loss: Any = nn.ModuleList(heads)
         self.is_plugin = any(one.is_plugin for one in heads)
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:

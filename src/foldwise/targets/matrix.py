@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-Cells = np.ndarray | sparse.csr_array
+Cells: TypeAlias = np.ndarray | sparse.csr_array
 
 _CHUNK = 1 << 20
 _MOST_CELLS_HASHED = 1 << 30

@@ -186,7 +186,7 @@ class Multihead(Target):
         for at, own, rows, columns in self._asked(sample):
             part, own_cuts = cuts[at]
             answers = part.target.answers(own, values[rows, part.columns], own_cuts)
-            cells[np.ix_(rows, columns)] = (
+            cells[np.ix_(rows, np.array(columns))] = (
                 np.char.mod("%.9g", answers) if answers.dtype != object else answers
             )
         return cells

@@ -32,7 +32,7 @@ class Soft(Multiclass):
         for name, column in zip(self.task.targets, votes.T, strict=True):
             table.refuse(name, column < 0, "is not a share or a count of votes", "Correct it.")
         cause = "is 0, and so is every other class's share"
-        table.refuse(self.task.targets[0], ~votes.any(axis=1), cause, "Fill the row in, or remove it.")
+        table.refuse(self.task.targets[0], votes.sum(axis=1) == 0, cause, "Fill the row in, or remove it.")
         return (votes / votes.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def strata(self, labels: Cells, folds: int) -> tuple[list[str], Cells]:
