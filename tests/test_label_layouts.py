@@ -172,6 +172,7 @@ def test_an_auxiliary_head_shapes_the_weights_and_not_the_folds():
     }
     table(Path("root"), "train.csv", labels)
     foldwise.run(config, *LEARNS, "name=plain")
+    foldwise.train(config, *LEARNS, "name=share", "train={epochs: 1, positive_share: 0.5, heads: {hue: {}}}")
     foldwise.run(config, *LEARNS, "train.heads.hue=multiclass")
     plain, helped = (pd.read_csv(f"data/runs/{name}/oof.csv", index_col=0) for name in ("plain", "own"))
     assert list(helped) == ["y", "fold"] and helped.fold.equals(plain.fold) and not helped.y.equals(plain.y)

@@ -85,3 +85,8 @@ def test_what_is_not_clearly_a_number_is_named(cells, message):
 def test_a_broken_file_is_explained(data, message):
     with pytest.raises(InputError, match=f"t.csv.*{message}"):
         read_table(data, "t.csv")
+
+
+def test_labels_that_spell_the_expected_columns_are_not_the_header():
+    frame = read_table(b"id,a,b,c\n1,Mild,Mild,Mild\n2,Mild,Severe,Mild\n", expect=["id", "mild", "severe"])
+    assert list(frame) == ["id", "a", "b", "c"] and len(frame) == 2

@@ -159,6 +159,8 @@ def _header_at(rows: list[list[str]], wanted: set[str]) -> int:
     used = {at for at, count in counts.items() if at > 0 and count > len(rows) / 2}
     full = next((number for number, cells in enumerate(filled) if used <= cells), 0)
     named = max(range(len(rows)), key=lambda n: (_matches(rows[n], wanted), n == full))
+    if named > full and len(set(rows[full])) == len(rows[full]) > len(set(rows[named])):
+        return full  # A row of labels may spell the sample's columns, and a header repeats no name.
     # Below the first full row, a lone match is more likely a label that happens to be called "label".
     return named if named < full or len(filled[named]) > 1 or not used else full
 

@@ -63,6 +63,11 @@ def _fold_data(
     if not len(train):
         raise InputError("A fold has no training rows with a usable image.", "Add images, or use more folds.")
     sampling = target.sampling_weights(labels.take(train)) if recipe.train.balanced_sampling else None
+    positives = None
+    if share := recipe.train.positive_share:
+        is_positive = _positive_rows(target, labels.take(train))
+        sampling = np.where(is_positive, share / is_positive.sum(), (1 - share) / (~is_positive).sum())
+        positives = train[is_positive]
     if recipe.train.heads:
         target, labels = _with_auxiliary_heads(recipe, competition, labels)
     if recipe.train.fine_label:
@@ -87,11 +92,6 @@ def _fold_data(
         image_options=recipe.input.options,
     )
     weights = target.class_weights(recipe.train, head, targets.take(train))
-    positives = None
-    if share := recipe.train.positive_share:
-        is_positive = _positive_rows(target, labels.take(train))
-        sampling = np.where(is_positive, share / is_positive.sum(), (1 - share) / (~is_positive).sum())
-        positives = train[is_positive]
     return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling, positives)
 
 
