@@ -16,7 +16,7 @@ from foldwise.metrics.metric import Metric, scores_all_heads
 from foldwise.targets import target_for
 from foldwise.targets.base import Target
 from foldwise.targets.labels import LabelColumns
-from foldwise.targets.matrix import Cells, Labels, side_by_side, spread_over
+from foldwise.targets.matrix import Cells, Labels, dense, side_by_side, spread_over
 from foldwise.targets.output import OutputTransform, runs
 from foldwise.targets.sample import SampleSubmission
 
@@ -87,7 +87,7 @@ class Multihead(Target):
             np.ones(len(head.names), np.float32),
             set(wanted if isinstance(wanted, dict) else ()),
         )
-        known = targets.cells[:, len(head.names) :].toarray() > 0
+        known = dense(targets.cells[:, len(head.names) :]) > 0
         for part, own, span, rows in zip(self.parts, head.parts.values(), head.spans, known.T, strict=True):
             if part.target.has_classes and not own.auxiliary:
                 names = part.target.class_names
