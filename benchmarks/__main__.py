@@ -25,6 +25,7 @@ ROWS = {
     "tables": "tables:measure",
     "memory": "memory:eight_cores",
     "growth": "memory:growth",
+    "classes": "many_classes:measure",
     "beans": "beans:measure",
     "progressive": "beans:progressive",
     "run": "beans:whole_run",

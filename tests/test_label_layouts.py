@@ -1,17 +1,15 @@
 """Unusual labels, from their files through training and the blend to the report and the offline bundle."""
 
-import runpy
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from kaggle_tree import mount, read_tree
 from miniatures_labels import TEST, TRAIN, WRITERS, photo, sample, table
 from pictures import write_files
 from sklearn.metrics import f1_score, roc_auc_score
-from stand_in import SLUG
+from small_runs import SMALL, rerun
 from workbench import work_here
 
 import foldwise
@@ -21,15 +19,6 @@ from foldwise.data.tables import load_test
 from foldwise.kaggle.offline.rehearsal import write_hidden_set
 from foldwise.session import Session
 
-SMALL = (
-    "task.root=root",
-    f"task.competition={SLUG}",
-    "model={name: test_resnet, pretrained: false}",
-    "train={image_size: 32, epochs: 1, batch_size: 4}",
-    "folds.count=2",
-    "device.kind=cpu",
-    "loader.workers=0",
-)
 LEARNS = (*SMALL, "model={name: 'tiny:Tiny'}", "train={image_size: 8, epochs: 25, lr: 0.1, batch_size: 12}")
 HOOKS = """
 def tidy(table, part, read):
@@ -48,20 +37,6 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     work_here(monkeypatch)
     monkeypatch.setattr("foldwise.kaggle.bundle.wheels_for", lambda *_: {})
-
-
-def rerun(config, overrides, monkeypatch):
-    """What the bundle submits, with only the test files at hand."""
-    files = {name: data for name, data in read_tree(Path("root")).items() if not name.startswith("train")}
-    bundle = read_tree(Path(foldwise.bundle(config, *overrides)["path"]))
-    root = mount(Path("kaggle").absolute(), files, {"bundle": bundle})
-    (pack,) = root.rglob("*.pack")
-    Path("hooks.py").unlink(missing_ok=True)
-    monkeypatch.setenv("FOLDWISE_KAGGLE_ROOT", str(root))
-    monkeypatch.setattr("tempfile.tempdir", str(root / "scratch"))
-    unpack = runpy.run_path(str(pack))["unpack"]
-    unpack.__globals__["_make_importable"] = lambda *_: None
-    return pd.read_csv(foldwise.infer(unpack(pack, root / "working"))["submission"])
 
 
 def write_config(**task):

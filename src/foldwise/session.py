@@ -40,7 +40,7 @@ from foldwise.metrics.metric import Metric
 from foldwise.runtime.job import Job, deadline
 from foldwise.runtime.pool import WorkerPool, Workers
 from foldwise.saved.beside import has_same_rows, on_our_data, on_this_machine, under_either_root
-from foldwise.targets import metric_for
+from foldwise.targets import metric_for, target_for
 from foldwise.training.claim import Claim, find_record, open_models
 from foldwise.training.earlier_output import earlier_copies
 from foldwise.training.format1 import Format1
@@ -96,9 +96,10 @@ class Session(ExitStack):
 
     @cached_property
     def truth(self) -> Truth:
-        ids, labels, rows = self.competition.ids, self.competition.labels, self.competition.train
+        ids, rows = self.competition.ids, self.competition.train
+        labels = target_for(self.competition.task).held_out(self.competition.labels, rows, self.folds.folds)
         return Truth.of(
-            ids[rows], labels[rows], self.folds.folds, self.folds.groups, self.competition.answers_of(rows)
+            ids[rows], labels, self.folds.folds, self.folds.groups, self.competition.answers_of(rows)
         )
 
     @cached_property

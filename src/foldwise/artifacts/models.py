@@ -10,6 +10,7 @@ import numpy as np
 
 from foldwise.artifacts.origin import Origin, Receipt, Rows, spec_inside
 from foldwise.artifacts.runs import Fit, FitFolder, FitResult, PredictionRecord, RunFolder, RunRecord
+from foldwise.artifacts.top_k_file import is_top_k_file
 from foldwise.config.images import AugmentConfig
 from foldwise.config.training import PredictConfig
 from foldwise.core.contents import checksum_of, content_key
@@ -37,6 +38,11 @@ class Model:
     def checksum(self) -> str:
         return verified_checksum(self.folder, self.result.checksum)
 
+    @cached_property
+    def absent(self) -> list[int]:
+        """The individuals that its gallery lacks."""
+        return (spec_inside(self.folder.checkpoint) or {}).get("head", {}).get("absent", [])
+
     def require_same_code(self) -> None:
         """Refuse to predict with a module that was edited since. A model's file is inside its checkpoint."""
         for key, recorded in self.origin.contents.items():
@@ -57,6 +63,8 @@ class PredictionFile:
     model: str
     options: PredictConfig
     rows: Rows
+    takes_top_k: bool = True
+    """Whether a file of only the likeliest classes will do."""
 
     def seal(self) -> None:
         """Vouch for what has just been written to `path`."""
@@ -73,7 +81,9 @@ class PredictionFile:
         receipt = self._receipt()
         if not receipt or (receipt.model, receipt.views) != (self.model, key_of(self.options)):
             return None
-        return None if self.is_damaged else ~self.rows.changes_since(receipt.rows).inputs
+        if self.is_damaged or (not self.takes_top_k and is_top_k_file(self.path)):
+            return None
+        return ~self.rows.changes_since(receipt.rows).inputs
 
     @property
     def _receipt_path(self) -> Path:

@@ -8,16 +8,23 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from foldwise.artifacts import top_k_file
 from foldwise.artifacts.task import Task
+from foldwise.core import top_k
+from foldwise.core.errors import InputError
 from foldwise.core.files import atomic
+from foldwise.core.top_k import Values
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """Probabilities, or values for regression. Stored as CSV: the id, each output, then perhaps `fold`."""
+    """Probabilities, or values for regression. Stored as CSV: the id, each output, then perhaps `fold`.
+
+    Under Task.top_k they are sparse, and the file lists each row's likeliest classes.
+    """
 
     ids: np.ndarray
-    values: np.ndarray
+    values: Values
     """Shape (rows, outputs)."""
     folds: np.ndarray | None = None
     """For out-of-fold rows, the fold that held each one out."""
@@ -30,15 +37,31 @@ class Predictions:
         return type(self)(self.ids[at], self.values[at], None if self.folds is None else self.folds[at])
 
     @classmethod
-    def mean(cls, parts: Sequence["Predictions"], precision: type = np.float64) -> Self:
-        """Each id's mean over the parts that hold it, summed in `precision` and sorted by id."""
-        ids, values = np.concatenate([p.ids for p in parts]), np.concatenate([p.values for p in parts])
-        means = pd.DataFrame(values, dtype=precision).groupby(ids).mean()
+    def mean(
+        cls,
+        parts: Sequence["Predictions"],
+        precision: type = np.float64,
+        absent: Sequence[Sequence[int]] = (),
+    ) -> Self:
+        """Each id's mean over the parts that hold it, summed in `precision` and sorted by id.
+
+        A sparse part has no say on the classes that are `absent` from it.
+        """
+        ids, values = np.concatenate([part.ids for part in parts]), [part.values for part in parts]
         folds = [part.folds for part in parts if part.folds is not None]
         first = pd.Series(np.concatenate(folds)).groupby(ids).first().to_numpy() if folds else None
+        if top_k.is_top_k(values[0]):
+            known = pd.Index(ids).unique().sort_values()
+            rows = [known.get_indexer(part.ids) for part in parts]
+            return cls(known.to_numpy(object), top_k.mean(values, absent, rows), first)
+        means = pd.DataFrame(np.concatenate(values), dtype=precision).groupby(ids).mean()
         return cls(means.index.to_numpy(object), means.to_numpy(np.float32), first)
 
     def save(self, path: Path, task: Task) -> None:
+        if task.top_k:
+            with atomic(path) as temporary:
+                top_k_file.write(temporary, task, self.ids, self.values, self.folds)
+            return
         frame = pd.DataFrame(self.values, columns=list(task.outputs))
         frame.insert(0, task.id, self.ids, allow_duplicates=True)
         if self.folds is not None:
@@ -49,6 +72,13 @@ class Predictions:
     @classmethod
     def load(cls, path: Path, task: Task) -> Self:
         """Read a file that `save` wrote."""
+        if task.top_k:
+            return cls(*top_k_file.read(path, task))
+        if top_k_file.is_top_k_file(path):
+            raise InputError(
+                f"{path} holds only each row's likeliest classes, and this task needs them all.",
+                "Make it again with task.top_k=0.",
+            )
         frame = pd.read_csv(path, dtype={0: str}, keep_default_na=False)
         end = 1 + len(task.outputs)
         folds = frame.iloc[:, end].to_numpy(np.int64) if frame.shape[1] > end else None

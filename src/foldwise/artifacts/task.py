@@ -32,6 +32,10 @@ class Task(BaseModel, frozen=True):
     numbered: bool = False
     """Whether the submission takes a class's place in `outputs`, and not its name."""
     bounds: tuple[float, float] | None = None
+    new_label: str | None = None
+    """The first of `outputs`, where an individual may be new."""
+    top_k: int = 0
+    """Unless it is 0, predictions keep this many classes a row. They and the scored labels are sparse."""
     heads: tuple["Head", ...] = ()
     """Each has a run of the outputs, in order. A row's labels are NaN for a head that it has no label for."""
 

@@ -10,7 +10,8 @@ from foldwise.artifacts.predictions import Predictions
 from foldwise.blending.combine import Combiner, combiner_for, is_order_only, ranks
 from foldwise.blending.members import Member, Truth
 from foldwise.config.ensemble import EnsembleConfig
-from foldwise.core import console
+from foldwise.core import console, top_k
+from foldwise.core.top_k import Values
 from foldwise.metrics.metric import Metric, interval, resampled_scores
 from foldwise.targets import target_for
 
@@ -96,19 +97,21 @@ def nest(combiner: Combiner, labels: np.ndarray, members: Sequence[np.ndarray], 
         fitted = combiner.fit(truth, seen, own)
         if len(members) == 1:
             return Choice(fitted, own[0], own)
-        blended = np.asfortranarray(fitted.apply(seen))
+        blended = _column_major(fitted.apply(seen))
         return Choice(fitted, target.tune(truth, blended, fitted.weights @ own), own)
 
-    values, answers = np.empty(labels.shape), np.empty(labels.shape)
-    member_answers = [np.empty_like(member) for member in members]
-    for fold in np.unique(folds):
-        held = np.flatnonzero(folds == fold)
+    held_out, values, answers = [np.flatnonzero(folds == fold) for fold in np.unique(folds)], [], []
+    alone: list[list[Values]] = [[] for _ in members]
+    for fold, held in zip(np.unique(folds), held_out, strict=True):
         fitted, thresholds, own = choose(np.flatnonzero(folds != fold))
-        values[held] = fitted.apply([feature[held] for feature in features])
-        answers[held] = target.metric.answers(values[held], thresholds)
+        values.append(fitted.apply([feature[held] for feature in features]).astype(np.float64))
+        answers.append(target.metric.answers(values[-1], thresholds).astype(np.float64))
         for k, member in enumerate(members):
-            member_answers[k][held] = target.metric.answers(member[held], None if own is None else own[k])
-    return Nested(choose(np.arange(len(labels))), values, answers, member_answers)
+            decided = target.metric.answers(member[held], None if own is None else own[k])
+            alone[k].append(decided if top_k.is_top_k(decided) else decided.astype(member.dtype))
+    order = np.argsort(np.concatenate(held_out))
+    blended, decided, *member_answers = (top_k.stacked(parts)[order] for parts in (values, answers, *alone))
+    return Nested(choose(np.arange(len(folds))), blended, decided, member_answers)
 
 
 def nesting_folds(folds: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -121,6 +124,12 @@ def nesting_folds(folds: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def correlations(members: Sequence[np.ndarray]) -> np.ndarray:
     """Between members, over all outputs once each is centred. A constant member correlates with nothing."""
+    if top_k.is_top_k(members[0]):  # Centring would fill them in.
+        means = np.array([member.mean(axis=0, dtype=np.float64) for member in members])
+        products = np.array([[(a * b).sum(dtype=np.float64) for a in members] for b in members])
+        products -= members[0].shape[0] * means @ means.T
+        spreads = np.sqrt(products.diagonal().clip(1e-30))
+        return np.clip(products / np.outer(spreads, spreads), -1, 1).round(4)
     centred = np.array([(member - member.mean(axis=0)).ravel() for member in members], np.float32)
     centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-30)
     return np.clip(centred @ centred.T, -1, 1).astype(np.float64).round(4)
@@ -134,8 +143,12 @@ def _sampled(rows: np.ndarray, outputs: int) -> np.ndarray:
 
 
 def _by_column(tables: Sequence[np.ndarray], rows: np.ndarray) -> list[np.ndarray]:
+    return [_column_major(table[rows]) for table in tables]
+
+
+def _column_major(values: Values) -> Values:
     """Because numpy is slow to compare or sum along rows of a few outputs."""
-    return [np.asfortranarray(table[rows]) for table in tables]
+    return values if top_k.is_top_k(values) else np.asfortranarray(values)
 
 
 def _defined(score: float) -> float | None:

@@ -44,11 +44,16 @@ def read_members(
 ) -> list[Member]:
     """`own` is the config's own run. `predict` brings a run's predictions up to date."""
     listed, ids, train = options.members or (own.name,), competition.ids, competition.train
+    if competition.task.top_k and options.method == "rank" and len(listed) > 1:
+        raise InputError(
+            "ensemble.method=rank needs every class of a row, and this task keeps only its likeliest.",
+            "Use mean or greedy.",
+        )
     named = dict(zip(_names(listed), listed, strict=True))
     reader = MemberReader(
         competition.task,
         ids[train],
-        competition.labels[train],
+        competition.labels.take(train).cells if competition.task.top_k else competition.labels[train],
         ids[competition.test],
         set(competition.columns),
     )

@@ -11,7 +11,8 @@ import pandas as pd
 
 from foldwise.artifacts.task import Task
 from foldwise.config.ensemble import Method
-from foldwise.core import plugins
+from foldwise.core import plugins, top_k
+from foldwise.core.top_k import TopK, Values
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,8 @@ def is_order_only(task: Task) -> bool:
     return task.metric.name in ("auc", "partial_auc")
 
 
-def weighted_mean(weights: np.ndarray, values: Sequence[np.ndarray]) -> np.ndarray:
-    total = np.zeros(values[0].shape)
+def weighted_mean(weights: np.ndarray, values: Sequence[Values]) -> Values:
+    total = (TopK if top_k.is_top_k(values[0]) else np.zeros)(values[0].shape)
     for weight, member in zip(weights / weights.sum(), values, strict=True):
         total += weight * member
     return total

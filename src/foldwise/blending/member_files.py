@@ -9,6 +9,7 @@ import pandas as pd
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.task import Task
+from foldwise.artifacts.top_k_file import is_top_k_file
 from foldwise.blending.combine import is_order_only, ranks
 from foldwise.blending.member_columns import BLANKS, FOLD, locate_rows, prediction_columns
 from foldwise.blending.members import Member, require_test_rows
@@ -47,12 +48,28 @@ class MemberReader:
             nearby = [str(other) for other in path.parent.glob("*.csv")]
             remedy = suggest(str(path), nearby) if nearby else "Paths start at the working directory."
             raise InputError(f"ensemble.members: there is no file {path}.", remedy)
+        if self.task.top_k or is_top_k_file(path.expanduser()):
+            return self._from_top_k(path.expanduser(), is_test), ["class_1", "value_1", "..."]
         frame = read_table(path.expanduser(), str(path), expect=[self.task.id])
         if frame.empty:
             raise InputError(f"{path} has no rows.", "Save the predictions again.")
         read = self._from_long if self._is_long(frame) else self._from_wide
         predictions, columns = read(frame, str(path), is_test, hint)
         return replace(predictions, values=_as_probabilities(predictions.values, self.task, path)), columns
+
+    def _from_top_k(self, path: Path, is_test: bool) -> Predictions:
+        if not is_top_k_file(path):
+            raise InputError(
+                f"{path} does not list each row's likeliest classes, as this task's predictions do.",
+                "Give it the columns of a run's oof.csv, or set task.top_k=0.",
+            )
+        try:
+            found = Predictions.load(path, self.task)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}).", "Save the predictions again.") from error
+        if not pd.Index(found.ids).is_unique or not np.isfinite(found.values.data).all():
+            raise InputError(f"{path} repeats an id, or holds NaN.", "Save the predictions again.")
+        return found.take(found.ids[pd.Index(found.ids).isin(self.test_ids if is_test else self.train_ids)])
 
     def _from_wide(
         self, frame: pd.DataFrame, name: str, is_test: bool, hint: Sequence[str]

@@ -6,7 +6,7 @@ import numpy as np
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.blending.members import Member
-from foldwise.core import console
+from foldwise.core import console, top_k
 from foldwise.core.errors import some
 from foldwise.targets.base import Target
 
@@ -26,7 +26,9 @@ def warn_of_odd_predictions(target: Target, members: Sequence[Member], ids: np.n
 
 def oddities(target: Target, oof: np.ndarray, test: Predictions) -> Iterator[str]:
     names, values = target.task.outputs, test.values
-    if len(names) > _MOST_OUTPUTS:
+    if top_k.is_top_k(values):
+        oof, values = (top_k.highest(one)[1][:, None] for one in (oof, values))
+    if len(names) > _MOST_OUTPUTS or target.task.top_k:
         names, oof, values = ("the highest output",), oof.max(1, keepdims=True), values.max(1, keepdims=True)
     for name, known, new in zip(names, oof.T.astype(np.float64), values.T.astype(np.float64), strict=True):
         low, high = known.min(), known.max()

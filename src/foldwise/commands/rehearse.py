@@ -60,7 +60,7 @@ def _project(config: Config, bundle: BundleRecord, report: InferenceRecord) -> d
     lost = pacing.losses(
         efforts, pacing.affordable(efforts, timing, images, USABLE_SHARE * limit - report.setup_seconds)
     )
-    row_bytes = _BYTES_A_ROW + 8 * len(bundle.prior) * (len(bundle.members) + 3)
+    row_bytes = _BYTES_A_ROW + 8 * (2 * bundle.task.top_k or len(bundle.prior)) * (len(bundle.members) + 3)
     memory = report.peak_memory + max(0, images - report.images) * row_bytes
 
     console.say(f"The submission is valid. On this machine ({report.device}):")

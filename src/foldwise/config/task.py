@@ -125,6 +125,17 @@ class TaskConfig(Section):
     bounds: Bounds | None = Field(
         None, description="The range of an amount, as [0, 100]. It is then learned by cross-entropy."
     )
+    new_label: str | None = Field(
+        None,
+        min_length=1,
+        description="In identification, the answer for an individual that no training row names.",
+    )
+    top_k: int | None = Field(
+        None,
+        ge=0,
+        description="How many of a row's likeliest classes its predictions keep; 0 is all. The default is 20 "
+        "where rows times classes pass ten million and the metric allows it.",
+    )
     heads: dict[str, ScoredHead] = Field(
         default_factory=dict,
         description="Several labels of their own kinds, by name, as `{root: multiclass, age: regression}`. "

@@ -9,7 +9,7 @@ import pandas as pd
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.task import Task
 from foldwise.config.task import TaskConfig
-from foldwise.core import csv
+from foldwise.core import csv, top_k
 from foldwise.core.errors import InputError, some
 from foldwise.core.files import atomic
 from foldwise.core.table import Table
@@ -75,7 +75,7 @@ def _values(sample: SampleSubmission, predictions: Predictions) -> np.ndarray:
     at = find_ids(predictions.ids, sample.images)
     sample.table.refuse(sample.id, at < 0, "has no prediction", "Predict again, for this test set.")
     values = predictions.values[at]
-    broken = ~np.isfinite(values).all(axis=1)
+    broken = ~top_k.finite_rows(values)
     sample.table.refuse(
         sample.id, broken, "has a prediction that is NaN or infinite", "Train or predict again."
     )

@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 
+import numpy as np
 import pandas as pd
 
 from foldwise.artifacts.predictions import Predictions
@@ -16,6 +17,7 @@ from foldwise.data.competition import Competition
 from foldwise.inference.stored import RunModels
 from foldwise.inference.tta import Views
 from foldwise.metrics.metric import Metric
+from foldwise.targets import target_for
 
 
 def average_fits(models: RunModels, options: PredictConfig, metric: Metric) -> PredictionRecord:
@@ -55,8 +57,10 @@ def average_fits(models: RunModels, options: PredictConfig, metric: Metric) -> P
 def score_of(oof: Predictions, competition: Competition, metric: Metric) -> float | None:
     """By today's labels."""
     rows = competition.train[pd.Index(competition.ids[competition.train]).get_indexer(oof.ids)]
+    folds = np.zeros(len(rows)) if oof.folds is None else oof.folds
+    labels = target_for(competition.task).held_out(competition.labels, rows, folds)
     answers = competition.answers_of(competition.train)
-    labels, leading = answers.labels(oof.ids, competition.labels[rows]), answers.leading(oof.ids)
+    labels, leading = answers.labels(oof.ids, labels), answers.leading(oof.ids)
     value = metric(labels[leading], answers.pooled(oof).values[leading])
     return value if math.isfinite(value) else None
 

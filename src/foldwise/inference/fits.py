@@ -1,14 +1,19 @@
 """In a worker: one fit's predictions for the rows that it held out, and for the test rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit
+from foldwise.core import top_k
 from foldwise.core.errors import FoldwiseError, OutOfTime
+from foldwise.core.top_k import TopK, Values
 from foldwise.data.batch import steps_per_epoch
 from foldwise.inference.predict import EvalStep, Observer, predict
 from foldwise.inference.stored import Request
 from foldwise.inference.tta import Views
+from foldwise.modeling.gallery import Gallery
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Stopped
 from foldwise.runtime.job import Job
@@ -38,6 +43,24 @@ def held_out(
     return Predictions(job.competition.ids[rows], values, np.full(len(rows), fit.fold))
 
 
+def enrol(context: WorkerContext, job: Job, fit: Fit, model: EvalStep, rows: np.ndarray) -> None:
+    """Give a model that embeds its gallery: the plain view of `rows`, which are those that it trains on."""
+    competition, model.gallery = job.competition, None
+    beat = _beat(context, job, len(rows), f"{fit}, embedding the training rows")
+    embeddings = predict([model], context.loader(job), rows, Views(), competition.columns, beat)
+    model.gallery = Gallery.of(embeddings, top_k.highest(TopK(competition.labels.cells[rows]))[0])
+
+
+def _beat(context: WorkerContext, job: Job, rows: int, title: str) -> Callable[[int], None]:
+    total = steps_per_epoch(rows, job.recipe.train.batch_size)
+
+    def beat(step: int) -> None:
+        context.heartbeat.check(job.deadline, context.device.peers)
+        context.heartbeat.beat("predicting", slow=step < 2, done=step, total=total, title=title)
+
+    return beat
+
+
 def _predict_rows(
     context: WorkerContext,
     job: Job,
@@ -46,22 +69,16 @@ def _predict_rows(
     rows: np.ndarray,
     views: Views,
     observe: Observer | None = None,
-) -> np.ndarray:
+) -> Values:
     """A row whose image was skipped gets the mean training label."""
     competition, usable = job.competition, job.shards.usable[rows]
-    total, title = steps_per_epoch(int(usable.sum()), job.recipe.train.batch_size), f"{fit}, predicting"
-
-    def beat(step: int) -> None:
-        context.heartbeat.check(job.deadline, context.device.peers)
-        context.heartbeat.beat("predicting", slow=step < 2, done=step, total=total, title=title)
-
+    beat, kept = _beat(context, job, int(usable.sum()), f"{fit}, predicting"), competition.task.top_k
     fold = fit.fold if (fit.fold or 0) < job.folds.count else None  # Another run may have more folds.
     prior = target_for(competition.task).prior(competition.labels.take(job.folds.split(fold).train))
-    values = np.tile(prior, (len(rows), 1))
-    values[usable] = predict(
-        [model], context.loader(job), rows[usable], views, competition.columns, beat, observe
+    values = predict(
+        [model], context.loader(job), rows[usable], views, competition.columns, beat, observe, kept
     )
-    if not np.isfinite(values).all():
+    if not top_k.finite_rows(values := top_k.filled(values, usable, prior, kept)).all():
         raise FoldwiseError(
             f"{fit}: the model predicts NaN. The last good checkpoint is kept.",
             "Under a new name, lower train.lr, set train.clip_norm=1, or use device.precision=fp32.",

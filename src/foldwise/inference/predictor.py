@@ -9,8 +9,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
+from foldwise.artifacts.top_k_file import as_frame
 from foldwise.config.training import PredictConfig
+from foldwise.core import top_k
 from foldwise.core.errors import FoldwiseError, InputError, some
+from foldwise.core.top_k import Values
 from foldwise.device.base import Device
 from foldwise.inference.files import DecodedFiles
 from foldwise.inference.loose import Intake, LooseImages, TableSource
@@ -51,8 +54,12 @@ class _Features(nn.Module):
 
 
 class _EmbedStep(EvalStep):
-    def finish(self, started: list[Tensor]) -> np.ndarray:
-        return np.stack([self.device.get_rows(features) for features in started])
+    @classmethod
+    def of(cls, step: EvalStep) -> Self:
+        return cls(step.network if step.spec.head.embeds else _Features(step.network), step.spec, step.device)
+
+    def predictions(self, logits: np.ndarray) -> np.ndarray:
+        return logits
 
 
 class Predictor:
@@ -80,6 +87,7 @@ class Predictor:
     def predict(self, images: Any, table: TableSource = None) -> pd.DataFrame:
         """A row for each image in the order given, indexed by its path, and a column for each output.
 
+        Under task.top_k, the columns are instead class_1, value_1, class_2 and so on.
         `table` holds the columns that a model with model.metadata needs.
         """
         with self._intake.gathered(images, table) as loose:
@@ -90,7 +98,7 @@ class Predictor:
 
         Two models' features do not mean the same, so they are never averaged.
         """
-        members = [Member([_EmbedStep(_Features(s.network), s.spec, s.device)], Views()) for s in self._steps]
+        members = [Member([_EmbedStep.of(s)], Views()) for s in self._steps]
         with replace(self._intake, metadata=()).gathered(images, table) as loose:
             if not loose.names:
                 raise InputError("There are no images to embed.", "Give at least one.")
@@ -99,12 +107,16 @@ class Predictor:
     def _predictions(
         self, images: LooseImages, on_batch: Callable[[int], None] = lambda done: None
     ) -> pd.DataFrame:
-        values = np.empty((0, len(self._task.outputs)), np.float32)
+        kept = self._task.top_k
+        values = top_k.repeated(np.zeros(len(self._task.outputs), np.float32), 0, kept)
         if images.names:
-            parts = _outputs(self._members, images, on_batch)
+            parts = _outputs(self._members, images, on_batch, kept)
             values = self._blend(parts) if self._blend else parts[0]
         only_arrays = len(images.arrays) == len(images.names)
         index = None if only_arrays else pd.Index(images.names, name="file")
+        if kept:
+            frame = as_frame(values, self._task)
+            return frame if index is None else frame.set_axis(index)
         return pd.DataFrame(values, index, list(self._task.outputs))
 
 
@@ -129,7 +141,8 @@ def _outputs(
     members: Sequence[Member],
     images: LooseImages,
     on_batch: Callable[[int], None] = lambda done: None,
-) -> list[np.ndarray]:
+    kept: int = 0,
+) -> list[Values]:
     """Each member's mean over its models and views. Only two batches of images are in memory at a time."""
     every, specs = range(len(images.names)), [member.steps[0].spec.input for member in members]
     parts: list[list[np.ndarray]] = [[] for _ in members]
@@ -143,11 +156,12 @@ def _outputs(
             if failed := [row for row in rows if row in files.unreadable]:
                 raise images.unreadable(failed[0], files.unreadable[failed[0]])
             for member, spec, done in zip(members, specs, parts, strict=True):
+                columns = images.folder.columns
                 done.append(
-                    predict(member.steps, loaders[spec], np.array(rows), member.views, images.folder.columns)
+                    predict(member.steps, loaders[spec], np.array(rows), member.views, columns, kept=kept)
                 )
-    outputs = [np.concatenate(done) for done in parts]
-    if len(broken := np.flatnonzero(~np.isfinite(np.hstack(outputs)).all(axis=1))):
+    outputs = [top_k.stacked(done) for done in parts]
+    if len(broken := np.flatnonzero(~np.all([top_k.finite_rows(one) for one in outputs], axis=0))):
         raise FoldwiseError(
             f"The models give NaN for {some(images.names[row] for row in broken.tolist())}.",
             "Try device.precision=fp32.",

@@ -83,7 +83,9 @@ class RunModels:
         return StoredOof(mean := self.mean(plain), mean, None, notes)
 
     def mean(self, requests: Sequence[Request]) -> Predictions:
-        return Predictions.mean([self.read(request) for request in requests])
+        models = {model.fit: model for model in self.models}
+        absent = [models[request.fit].absent for request in requests] if self.competition.task.top_k else []
+        return Predictions.mean([self.read(request) for request in requests], absent=absent)
 
     def _valid_part(self, requests: list[Request]) -> list[Request]:
         presumed = {model.fit for model in self.models if model.is_presumed}
@@ -112,7 +114,9 @@ class RunModels:
     def _request(
         self, model: Model, path: Path, options: PredictConfig, rows: np.ndarray, is_held_out: bool
     ) -> Request:
-        file = PredictionFile(path, model.checksum, options, self.rows.take(rows))
+        file = PredictionFile(
+            path, model.checksum, options, self.rows.take(rows), bool(self.competition.task.top_k)
+        )
         return Request(model.fit, rows, file, is_held_out)
 
 

@@ -31,7 +31,7 @@ _TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap", "long", "answer", 
 def build_bundle(name: str, settings: dict[str, Any], paths: Paths, libraries: set[str]) -> Package:
     """Pack the stored blend called `name`, with `libraries`. `settings` come from `rerun_settings`."""
     blend, uploads = BlendRecord.load(paths.blend(name).record), UploadFiles()
-    members = [_member(name, member, paths, uploads) for member in _strongest_first(blend)]
+    members = [_member(name, blend.task, member, paths, uploads) for member in _strongest_first(blend)]
     record = BundleRecord(
         task=_carried(blend.task, uploads),
         method=blend.method,
@@ -81,7 +81,7 @@ def _strongest_first(blend: BlendRecord) -> list[BlendMember]:
 
 
 def _member(
-    blend: str, member: BlendMember, paths: Paths, uploads: UploadFiles
+    blend: str, task: Task, member: BlendMember, paths: Paths, uploads: UploadFiles
 ) -> tuple[BundledRun, np.ndarray]:
     """The member, with its checkpoints added to `uploads`, and its mean out-of-fold prediction."""
     if member.run is None:
@@ -112,4 +112,4 @@ def _member(
         checksums=tuple(map(checksum_of, checkpoints)),
         predict=predicted.predict,
     )
-    return packed, Predictions.load(folder.oof, run.task).values.mean(axis=0, dtype=np.float64)
+    return packed, Predictions.load(folder.oof, task).values.mean(axis=0, dtype=np.float64)

@@ -99,7 +99,7 @@ def _has_amounts(outputs: type[Outputs]) -> bool:
 
 @built_in(fits=lambda outputs: outputs.has_classes or outputs.has_grades, needs_decisions=True)
 def accuracy(outputs: Outputs, labels: np.ndarray, chosen: np.ndarray) -> Tally:
-    return mean_of(row_sums(np.abs(labels - chosen)) == 0)
+    return mean_of(row_sums(abs(labels - chosen)) == 0)
 
 
 @built_in(fits=lambda outputs: outputs.exclusive, needs_decisions=True)
@@ -304,7 +304,7 @@ def mean_of(rows: np.ndarray) -> Tally:
 
 # Products with ones, because numpy's own sum is many times slower along a short axis.
 def totals(rows: np.ndarray, counts: Counts) -> np.ndarray:
-    return (np.ones(len(rows)) if counts is None else counts) @ rows
+    return (np.ones(rows.shape[0]) if counts is None else counts) @ rows
 
 
 def row_sums(rows: np.ndarray) -> np.ndarray:

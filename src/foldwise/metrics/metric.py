@@ -9,8 +9,9 @@ import numpy as np
 
 from foldwise.artifacts.blends import Interval
 from foldwise.artifacts.task import Task
-from foldwise.core import plugins
+from foldwise.core import plugins, top_k
 from foldwise.core.errors import InputError
+from foldwise.core.top_k import Values
 from foldwise.metrics.formulas import BUILT_IN, Counts, Outputs, Tally, Thresholds
 from foldwise.metrics.user_metric import KEY, UserMetric, made_up_rows
 
@@ -90,17 +91,15 @@ class Metric:
     @property
     def guesses(self) -> int | None:
         """How many classes of a row it looks at, best first, if it scores a ranked list."""
-        entry = BUILT_IN.get(self.task.metric.name)
-        k = entry and inspect.signature(entry.formula).parameters.get("k")
-        return self.task.metric.args.get("k", k.default) if k else None
+        return guesses_of(self.task)
 
-    def __call__(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds = None) -> float:
+    def __call__(self, labels: Values, values: Values, thresholds: Thresholds = None) -> float:
         """The score over all rows; NaN where it is undefined, as AUC is for one class."""
-        if not len(labels) or not np.isfinite(values).all():
+        if not labels.shape[0] or not top_k.finite_rows(values).all():
             return np.nan
         return self.formula(labels, self.answers(values, thresholds))(None)
 
-    def answers(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
+    def answers(self, values: Values, thresholds: Thresholds = None) -> Values:
         """What would be submitted for `values`, which is what `formula` takes."""
         return self.outputs.decide(values, thresholds) if self.needs_decisions else values
 
@@ -119,6 +118,12 @@ class Metric:
         if score is None or np.isnan(score):
             return -np.inf
         return score if self.higher_is_better else -score
+
+
+def guesses_of(task: Task) -> int | None:
+    entry = BUILT_IN.get(task.metric.name)
+    k = entry and inspect.signature(entry.formula).parameters.get("k")
+    return task.metric.args.get("k", k.default) if k else None
 
 
 def scores_all_heads(name: str) -> bool:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from foldwise.core import top_k
+from foldwise.core.top_k import TopK
 from foldwise.metrics.formulas import Counts, Outputs, Tally, built_in, mean_of
 
 
@@ -31,7 +33,18 @@ def map_at_k(outputs: Outputs, labels: np.ndarray, values: np.ndarray, k: int = 
     """One over the true class's place among a row's `k` guesses. Equal values rank as they are submitted."""
     if not isinstance(k, int) or k < 1:
         raise ValueError("k should be a whole number from 1")
+    if top_k.is_top_k(values):
+        place = _place_among_kept(labels, values)
+        return mean_of((place <= k) / place)
     true = labels.argmax(axis=1)[:, None]
     own = np.take_along_axis(values, true, axis=1)
     place = 1 + ((values > own) | ((values == own) & (np.arange(values.shape[1]) < true))).sum(axis=1)
     return mean_of((place <= k) / place)
+
+
+def _place_among_kept(labels: TopK, values: TopK) -> np.ndarray:
+    """A class that was not kept is never submitted."""
+    rows, true = top_k.row_of_each(values), top_k.highest(labels)[0]
+    own = (labels * values).sum(axis=1)
+    ahead = (values.data > own[rows]) | ((values.data == own[rows]) & (values.indices < true[rows]))
+    return np.where(own > 0, 1 + np.bincount(rows, ahead, len(own)), np.inf)

@@ -1,5 +1,6 @@
 """Losses over soft targets, one value a row or an output, so that padding can be weighted out."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -41,6 +42,21 @@ def bi_tempered(t1: float = 0.8, t2: float = 1.4) -> Loss:
         p = _tempered_softmax(logits, t2).clamp(min=1e-12)
         gap = _log_t(targets.clamp(min=1e-12), t1) - _log_t(p, t1)
         return (targets * gap - (targets ** (2 - t1) - p ** (2 - t1)) / (2 - t1)).sum(-1)
+
+    return loss
+
+
+def arcface(scale: float = 30.0, margin: float = 0.3) -> Loss:
+    """Cross-entropy over cosines, with `margin` added to the true class's angle (Deng et al., 2019)."""
+    if scale <= 0 or not 0 <= margin < math.pi / 2:
+        raise ValueError("scale must be above 0, and margin an angle from 0 to 1.57")
+
+    def loss(cosines: Tensor, targets: Tensor) -> Tensor:
+        sines = (1 - cosines * cosines).clamp(min=1e-6).sqrt()
+        turned = cosines * math.cos(margin) - sines * math.sin(margin)
+        # Past half a turn the cosine would rise again, and reward a worse angle.
+        turned = torch.where(cosines > -math.cos(margin), turned, cosines + (math.cos(margin) - 1))
+        return cross_entropy()(scale * (cosines + targets * (turned - cosines)), targets)
 
     return loss
 
@@ -98,6 +114,7 @@ _BY_LINK: dict[str, dict[str, plugins.Factory]] = {
         "huber": huber,
     },
     "laplace": {"laplace": laplace},
+    "arcface": {"arcface": arcface},
 }
 
 
@@ -112,11 +129,12 @@ class Criterion(nn.Module):
     ) -> None:
         super().__init__()
         name, args = (train.loss.name, train.loss.args) if train.loss else (next(iter(_BY_LINK[link])), {})
+        known, link = _BY_LINK[link], "softmax" if link == "arcface" else link
         self.is_plugin = plugins.is_plugin(name)
         if train.loss and self.is_plugin:
             self.loss = UserLoss(train.loss, "linear" if link == "laplace" else link, outputs)
         else:
-            self.loss = plugins.call(plugins.resolve(name, _BY_LINK[link], KEY), KEY, **args)
+            self.loss = plugins.call(plugins.resolve(name, known, KEY), KEY, **args)
         if link in ("linear", "laplace") and (train.label_smoothing or train.class_weights):
             raise InputError(
                 "train.label_smoothing and train.class_weights need classes, and the task is regression.",

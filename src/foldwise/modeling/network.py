@@ -27,6 +27,7 @@ from foldwise.modeling.spec import ModelSpec
 from foldwise.modeling.transformers_backbone import is_transformers, transformers_backbone
 
 _METADATA_FEATURES = 128
+_EMBEDDING = 512
 
 
 class Network(nn.Module):
@@ -36,6 +37,8 @@ class Network(nn.Module):
         super().__init__()
         self.backbone, self.pooling, self.outputs = backbone, pooling, outputs
         self.classifier: Classifier | None = None
+        self.prototypes: nn.Linear | None = None
+        """ArcFace's direction for each individual. With them, the classifier gives an embedding."""
         self.items: ItemPooling | None = None
         self.is_inflated = False
 
@@ -46,7 +49,15 @@ class Network(nn.Module):
         """The network's logits, then those of a plug-in's auxiliary classifiers."""
         if self.classifier is None:
             return outputs_of(self.backbone(self._for_backbone(images)), len(images), self.outputs)
-        return [self.classifier(self.features(images), metadata)]
+        if self.prototypes is None:
+            return [self.classifier(self.features(images), metadata)]
+        embeddings = self.embed(images, metadata)
+        with torch.autocast(images.device.type, enabled=False):
+            return [embeddings @ _of_length_one(self.prototypes.weight).T]
+
+    def embed(self, images: Tensor, metadata: Tensor | None = None) -> Tensor:
+        assert self.classifier and self.prototypes
+        return _of_length_one(self.classifier(self.features(images), metadata))
 
     def features(self, images: Tensor) -> Tensor:
         """(rows, features): what the classifier sees of the images."""
@@ -115,17 +126,28 @@ class Classifier(nn.Module):
             return self.linear(features.float())
 
 
+def _of_length_one(rows: Tensor) -> Tensor:
+    return rows * ((rows * rows).sum(1, keepdim=True) + 1e-12).rsqrt()
+
+
 def network_for(spec: ModelSpec, start: Weights | None = None) -> Network:
-    return build_network(spec.model, spec.input, len(spec.head.names), spec.metadata.width, start)
+    widths = len(spec.head.names), spec.metadata.width
+    return build_network(spec.model, spec.input, *widths, start, embeds=spec.head.embeds)
 
 
 def build_network(
-    model: ModelConfig, spec: InputSpec, outputs: int, metadata: int = 0, start: Weights | None = None
+    model: ModelConfig,
+    spec: InputSpec,
+    outputs: int,
+    metadata: int = 0,
+    start: Weights | None = None,
+    *,
+    embeds: bool = False,
 ) -> Network:
     """`metadata` is the encoded columns' width. `start` holds an earlier Network's weights."""
     weights = None if start is None else backbone_part(start)
     is_plugin, pools_items = plugins.is_plugin(model.name), spec.items > 1 and model.items != "3d"
-    whole = is_plugin and not (metadata or model.dropout or model.pooling or pools_items)
+    whole = is_plugin and not (metadata or model.dropout or model.pooling or pools_items or embeds)
     inflates = spec.items > 1 and model.items == "3d" and not is_plugin
     if is_plugin:
         backbone = plugin_backbone(model, outputs if whole else 0, weights)
@@ -139,7 +161,9 @@ def build_network(
         network.items = ItemPooling(model.items, width)
         width = network.items.width
     if not whole:
-        network.classifier = Classifier(width, metadata, outputs, model)
+        network.classifier = Classifier(width, metadata, _EMBEDDING if embeds else outputs, model)
+    if embeds:
+        network.prototypes = nn.Linear(_EMBEDDING, outputs, bias=False)
     if start is not None:
         # The metadata branch is tied to its own encoding of the columns, which may have changed.
         load_matching(network, {key: value for key, value in start.items() if ".metadata." not in key})

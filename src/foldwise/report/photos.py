@@ -13,6 +13,7 @@ from foldwise.data.augment import Pipeline
 from foldwise.data.readers import as_picture, shrink
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.base import Target
+from foldwise.targets.matrix import dense
 
 ReadImage = Callable[[str], np.ndarray | None]
 """A training image by its id; None if it is missing or unreadable."""
@@ -43,7 +44,11 @@ def most_wrong(
     """The first of `rows` that have an image. With no images at all, their ids are still worth listing."""
     sources = {row: _data_url(image) for row, image in islice(_readable(truth, rows, read), _WRONG)}
     return [
-        Photo(source, truth.ids[row], *target.captions(truth.labels[row], values[row]))
+        Photo(
+            source,
+            truth.ids[row],
+            *target.captions(*(dense(one[[row]])[0] for one in (truth.labels, values))),
+        )
         for row, source in (sources or dict.fromkeys(rows[:_WRONG], "")).items()
     ]
 

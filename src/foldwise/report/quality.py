@@ -59,7 +59,8 @@ def diagnostics(
         "label_errors": lambda: [_label_errors(outputs, labels, chosen)],
         "roc": lambda: [_roc(outputs, labels, values)],
     }
-    return [drawn for name in target.diagnostics for drawn in draw[name]()]
+    names = [name for name in target.diagnostics if name != "roc" or not target.task.top_k]
+    return [drawn for name in names for drawn in draw[name]()]
 
 
 def _titled(drawn: Chart | Grid, head: str) -> Chart | Grid:

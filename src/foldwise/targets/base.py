@@ -12,6 +12,7 @@ from foldwise.config.training import TrainConfig
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some, suggest
 from foldwise.core.table import MISSING, Table
+from foldwise.core.top_k import TopK
 from foldwise.metrics.formulas import Outputs, Part, Thresholds
 from foldwise.metrics.metric import DECIDED, Metric
 from foldwise.targets.labels import LabelColumns
@@ -31,6 +32,8 @@ class Target(Outputs):
     default_metric: ClassVar[str]
     has_thresholds: ClassVar[bool] = False
     takes_bounds: ClassVar[bool] = False
+    has_gallery: ClassVar[bool] = False
+    """Whether it is predicted by nearest neighbours among the training rows."""
     diagnostics: ClassVar[tuple[str, ...]] = ()
     """Which of the report's charts show where predictions go wrong."""
 
@@ -97,7 +100,7 @@ class Target(Outputs):
             )
         if train.class_weights == "balanced":
             rows, counts = len(targets), np.maximum(targets.totals(), 1)
-            fair = rows / len(counts) if head.link == "softmax" else np.maximum(rows - counts, 1)
+            fair = np.maximum(rows - counts, 1) if head.link == "sigmoid" else rows / len(counts)
             return (fair / counts).astype(np.float32)
         names = self.class_names if head.link == "sigmoid" else head.names
         for name in train.class_weights.keys() - set(names):
@@ -108,6 +111,14 @@ class Target(Outputs):
     def sampling_weights(self, labels: Labels) -> np.ndarray:
         """A weight for each row, so that every class is drawn equally often."""
         raise InputError(f"train.balanced_sampling needs classes, and the task is {self.name}.", "Remove it.")
+
+    def teaches(self, labels: Labels) -> np.ndarray:
+        """Which of these training rows are learned from."""
+        return np.ones(len(labels), bool)
+
+    def held_out(self, labels: Labels, rows: np.ndarray, folds: np.ndarray) -> Cells:
+        """The right answers for `rows`, each held out by its fold. `labels` are the whole competition's."""
+        return TopK(labels.cells[rows]) if self.task.top_k else labels[rows]
 
     def prior(self, labels: Labels) -> np.ndarray:
         """The prediction for a row whose image cannot be read."""

@@ -1,6 +1,6 @@
 """What the kinds with classes share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import ClassVar
 
@@ -131,7 +131,9 @@ class Classification(Target):
     def _wants_names(self, sample: SampleSubmission) -> bool:
         return not sample.by_output
 
-    def _chosen(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+    def _chosen(
+        self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds
+    ) -> Iterable[np.ndarray]:
         """For each row, an index of the classes that it names."""
         return self.as_classes(self.decide(values, thresholds)) > 0
 

@@ -12,7 +12,8 @@ from foldwise.config.task import TaskConfig
 from foldwise.core.errors import InputError
 from foldwise.core.table import MISSING, Table, are_numbers, are_whole, plain
 from foldwise.metrics.formulas import BUILT_IN
-from foldwise.targets import kinds, metric_for
+from foldwise.targets import kinds, metric_for, target_for
+from foldwise.targets.compact import top_k_for
 from foldwise.targets.labels import (
     LabelColumns,
     are_flags,
@@ -29,7 +30,13 @@ _MOST_OBVIOUS_CLASSES = 20
 
 
 def infer_task(config: TaskConfig | ScoredHead, id_column: str, columns: LabelColumns) -> Task:
+    if isinstance(config, TaskConfig) and config.new_label:
+        columns = replace(columns, new_label=plain(config.new_label))
     targets, kind = columns.names, config.kind or _kind_for(config, columns)
+    if kinds()[kind].has_gallery and isinstance(config, ScoredHead):
+        raise InputError(f"A head cannot be of the kind {kind}.", "Make it the task's only label.")
+    if columns.new_label and not kinds()[kind].has_gallery:
+        raise InputError(f"task.new_label is for identification, and the task is {kind}.", "Remove it.")
     if config.bounds and not kinds()[kind].takes_bounds:
         raise InputError(f"task.bounds is for a regression, and the task is {kind}.", "Remove it.")
     known = BUILT_IN.get(config.metric.name if config.metric else kinds()[kind].default_metric)
@@ -37,16 +44,20 @@ def infer_task(config: TaskConfig | ScoredHead, id_column: str, columns: LabelCo
     fields = {"outputs": targets, "targets": targets, "encoding": "columns" if len(targets) > 1 else "column"}
     task = _task(config, kind, id=id_column, **fields | own)
     require_short_names((*task.outputs, *task.classes), columns)
-    check_order(columns, metric_for(task))
+    if not kinds()[kind].has_gallery:
+        check_order(columns, metric_for(task))
     if not set(columns.declared) <= {*task.outputs, *task.classes}:
         columns.warnings.append(f"task.classes has no effect: this {kind} task has no column of class names.")
     if columns.separator not in (None, task.separator):
         columns.warnings.append(f"task.separator has no effect: this {kind} task has no lists of labels.")
-    return task
+    kept = top_k_for(config, target_for(task), columns) if isinstance(config, TaskConfig) else 0
+    return task.model_copy(update={"top_k": kept})
 
 
 def _kind_for(config: TaskConfig | ScoredHead, columns: LabelColumns) -> str:
     known = BUILT_IN.get(config.metric.name) if config.metric else None
+    if columns.new_label:
+        return "identification"
     if config.bounds:
         return "regression"
     if known and len(only := [name for name, kind in kinds().items() if known.fits(kind)]) == 1:

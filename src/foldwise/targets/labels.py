@@ -42,6 +42,7 @@ class LabelColumns:
     """Whether the labels are the names of folders or files. None is then missing, whatever it spells."""
     warnings: list[str] = field(default_factory=list)
     """Whatever inference had to guess, or found odd."""
+    new_label: str | None = None
     scores_labels: bool = False
     """Whether the metric is known to score labels, and not probabilities."""
 

@@ -1,16 +1,18 @@
 """One class a row, out of several. Each has an output."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from foldwise.core import top_k
 from foldwise.core.errors import InputError, some
 from foldwise.core.names import match
 from foldwise.core.table import Table, are_numbers, are_whole, plain
+from foldwise.core.top_k import Values
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.classification import Classification, likeliest
 from foldwise.targets.labels import LabelColumns, class_numbers, found_classes, names_in, natural_order
-from foldwise.targets.matrix import Cells, one_hot
+from foldwise.targets.matrix import Cells, dense, one_hot
 from foldwise.targets.order import negative_and_positive
 from foldwise.targets.sample import SampleSubmission
 
@@ -56,12 +58,17 @@ class Multiclass(Classification):
         return labels
 
     def confidence(self, values: np.ndarray) -> np.ndarray:
-        return values.max(1)
+        return top_k.highest(values)[1] if top_k.is_top_k(values) else values.max(1)
 
-    def decide(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
+    def decide(self, values: Values, thresholds: Thresholds = None) -> Values:
+        if top_k.is_top_k(values):
+            return one_hot(top_k.highest(values)[0], values.shape[1])
         return likeliest(values).astype(np.float32)
 
     def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        if top_k.is_top_k(values):
+            true, said = (top_k.highest(one)[0] for one in (labels, self.decide(values, thresholds)))
+            return (self.confidence(values) * (true != said))[:, None]
         return super().errors(labels, values, thresholds) * (labels < 0.5)
 
     def captions(self, labels: np.ndarray, values: np.ndarray) -> tuple[str, str]:
@@ -72,6 +79,8 @@ class Multiclass(Classification):
         return self.task.targets if self.metric.needs_decisions or self.metric.guesses else self.task.outputs
 
     def answers(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        if not self._wants_names(sample):
+            values = dense(values)
         is_second_class = not (sample.by_output or self._wants_names(sample))
         return values[:, 1:] if is_second_class else super().answers(sample, values, thresholds)
 
@@ -83,7 +92,11 @@ class Multiclass(Classification):
         shown = [len(names) for names in lists if classes.intersection(names) or are_whole(names)]
         return min(self.metric.guesses or max(shown, default=1) or 1, len(classes))
 
-    def _chosen(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+    def _chosen(
+        self, sample: SampleSubmission, values: Values, thresholds: Thresholds
+    ) -> Iterable[np.ndarray]:
+        if top_k.is_top_k(values):
+            return [row[row >= 0] for row in top_k.ranked(values, self._guesses(sample))[0]]
         return np.argsort(-values, axis=1, kind="stable")[:, : self._guesses(sample)]
 
     def _wants_names(self, sample: SampleSubmission) -> bool:

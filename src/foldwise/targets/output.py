@@ -20,8 +20,9 @@ _LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class OutputTransform(BaseModel):
-    link: Literal["softmax", "sigmoid", "linear", "laplace", "heads"]
-    """laplace gives an amount and its standard deviation. With heads, each of `parts` has its own link."""
+    link: Literal["softmax", "sigmoid", "linear", "laplace", "arcface", "heads"]
+    """laplace gives an amount and its standard deviation. With heads, each of `parts` has its own link.
+    With arcface the network learns cosines, and a Gallery turns its embeddings into predictions."""
     names: list[str]
     """One for each of the network's outputs."""
     offset: list[float] | None = None
@@ -33,6 +34,8 @@ class OutputTransform(BaseModel):
     """Whether each output says that a grade is passed, so that their sum is the grade above `offset`."""
     parts: dict[str, "OutputTransform"] = {}
     auxiliary: bool = False
+    absent: list[int] = []
+    """The individuals that no training row shows. A mean over models leaves this one out for them."""
 
     @classmethod
     def for_fine_label(cls, names: list[str], fine: np.ndarray, labels: Labels) -> Self:
@@ -44,6 +47,10 @@ class OutputTransform(BaseModel):
     def of_heads(cls, parts: dict[str, Self]) -> Self:
         names = [f"{head}:{name}" for head, part in parts.items() for name in part.names]
         return cls(link="heads", names=names, parts=parts)
+
+    @property
+    def embeds(self) -> bool:
+        return self.link == "arcface"
 
     @property
     def spans(self) -> list[slice]:

@@ -9,7 +9,7 @@ import pandas as pd
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit
 from foldwise.config.recipe import Recipe
-from foldwise.core import console, plugins
+from foldwise.core import console, plugins, top_k
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.table import Table
 from foldwise.data.augment.scaling import statistics
@@ -60,7 +60,9 @@ def _fold_data(
 ) -> FoldData:
     """Whatever is fitted here is fitted on the `train` rows alone."""
     task, target = competition.task, target_for(competition.task)
-    if not len(train):
+    if target.has_gallery:
+        _require_own_labels(recipe, target)
+    if not len(train := train[target.teaches(labels.take(train))]):
         raise InputError("A fold has no training rows with a usable image.", "Add images, or use more folds.")
     sampling = target.sampling_weights(labels.take(train)) if recipe.train.balanced_sampling else None
     positives = None
@@ -93,6 +95,17 @@ def _fold_data(
     )
     weights = target.class_weights(recipe.train, head, targets.take(train))
     return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling, positives)
+
+
+def _require_own_labels(recipe: Recipe, target: Target) -> None:
+    train = recipe.train
+    others = {
+        "heads": train.heads,
+        "fine_label": train.fine_label,
+        "pseudo_labels": train.pseudo_labels.teachers,
+    }
+    for key in filter(others.get, others):
+        raise InputError(f"train.{key} does not work with task.kind={target.name}.", "Remove it.")
 
 
 def _positive_rows(target: Target, labels: Labels) -> np.ndarray:
@@ -131,11 +144,12 @@ def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[Labels, np.ndarray]
     if not sources.teachers:
         return labels, competition.test[:0]
     ids = competition.ids[competition.test]
-    taught = np.mean(
-        [Predictions.load(path, competition.task).take(ids).values for path in sources.teachers], 0
-    )
-    labels = Labels.joined([labels.take(slice(len(labels) - len(ids))), Labels.of(taught)])
+    parts = [Predictions.load(path, competition.task).take(ids).values for path in sources.teachers]
+    taught = top_k.mean(parts) if competition.task.top_k else np.mean(parts, 0)
     confidence = target_for(competition.task).confidence(taught)
+    if competition.task.top_k:  # The classes that were kept share what the others had.
+        taught.data /= taught.sum(axis=1)[top_k.row_of_each(taught)]
+    labels = Labels.joined([labels.take(slice(len(labels) - len(ids))), Labels.of(taught)])
     sure = competition.test[confidence >= job.recipe.train.pseudo_labels.min_confidence]
     sure = np.intersect1d(sure, sources.teachable)
     console.say(f"Pseudo-labels: {len(sure):,} of {len(ids):,} test rows join the training rows.")

@@ -19,7 +19,7 @@ from foldwise.core.files import locked
 from foldwise.data.batch import steps_per_epoch
 from foldwise.data.loader import Loader
 from foldwise.inference.average import score_of
-from foldwise.inference.fits import held_out
+from foldwise.inference.fits import enrol, held_out
 from foldwise.inference.predict import Observer
 from foldwise.inference.tta import Views
 from foldwise.modeling.backbone import Weights
@@ -209,6 +209,8 @@ class Trainer:
             self._oof = None
         if self._oof is None and self._fit.fold is not None:
             self._oof = self._predict_held_out()
+        if self._fit.fold is None and self._state.spec.head.embeds:
+            self._enrol()
         self._context.heartbeat.beat("saving the model", slow=True)
         device = self._context.device
         counters = device.counters()
@@ -224,8 +226,8 @@ class Trainer:
             fallbacks=list(counters.fallbacks) if counters else None,
         )
         if self._peers.is_main:
-            origin = self._job.sources[self._fit].origin
-            save_checkpoint(self._folder.checkpoint, self._state.weights(), self._state.spec, origin)
+            origin, gallery = self._job.sources[self._fit].origin, self._state.eval_step.gallery
+            save_checkpoint(self._folder.checkpoint, self._state.weights(), self._state.spec, origin, gallery)
             if self._oof:
                 self._oof.save(self._folder.oof, self._job.competition.task)
             self._checkpointer.wait()
@@ -270,7 +272,13 @@ class Trainer:
             "Lower train.lr, set train.clip_norm=1, or use device.precision=fp32.",
         )
 
+    def _enrol(self) -> None:
+        enrol(self._context, self._job, self._fit, self._state.eval_step, self._fold_data.train)
+
     def _predict_held_out(self, observe: Observer | None = None) -> Predictions:
+        if self._state.spec.head.embeds:
+            self._enrol()
+            observe = None  # The loss takes no embeddings, and knows no new individual.
         return held_out(self._context, self._job, self._fit, self._state.eval_step, Views(), observe)
 
     def _score(self, oof: Predictions) -> float | None:

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 
 from foldwise.blending.combine import Combiner, ranks, weighted_mean
+from foldwise.core import top_k
+from foldwise.core.top_k import Values
 from foldwise.targets import metric_for
 
 _ROUNDS = 30
@@ -34,8 +36,10 @@ class Greedy(Combiner):
             return self
         metric = metric_for(self.task)
         # Single precision halves the sorting, but would blur an amount far from zero.
-        members = [one.astype(np.float32 if metric.outputs.has_classes else np.float64) for one in features]
-        picks, total = np.zeros(len(members)), np.zeros_like(members[0])
+        members: list[Values] = [
+            one.astype(np.float32 if metric.outputs.has_classes else np.float64) for one in features
+        ]
+        picks, total = np.zeros(len(members)), members[0] * 0
 
         def merit_with(k: int) -> tuple[float, float]:
             count = int(picks.sum()) + 1
@@ -43,7 +47,7 @@ class Greedy(Combiner):
             cuts = None if thresholds is None else (picks @ thresholds + thresholds[k]) / count
             merit = metric.merit(metric.formula(labels, metric.answers(values, cuts))(None))
             # Scores of labels tie often. The closer probabilities then win, not the member listed first.
-            return merit, -float(np.nansum(np.square(values - labels))) if metric.needs_decisions else 0.0
+            return merit, -_squares(values - labels) if metric.needs_decisions else 0.0
 
         met = []
         for _ in range(_ROUNDS):
@@ -53,3 +57,7 @@ class Greedy(Combiner):
             total += members[chosen]
             met.append((merits[chosen], picks / picks.sum()))
         return replace(self, weights=max(met, key=lambda entry: entry[0])[1])
+
+
+def _squares(errors: Values) -> float:
+    return float(np.nansum(np.square(errors.data if top_k.is_top_k(errors) else errors)))

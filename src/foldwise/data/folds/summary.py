@@ -83,7 +83,7 @@ def describe_folds(competition: Competition, table: FoldTable) -> None:
         console.say(f"  and {len(names) - _MOST_LABELS_SHOWN:,} more labels")
     if not placed.all():
         console.say(f"Rows that no fold validates on (fold -1): {(~placed).sum():,}.")
-    if target.has_classes and balance.rare:
+    if target.has_classes and balance.rare and not target.has_gallery:
         console.warn(
             f"Too rare for {table.count} folds, so some folds validate on none: "
             f"{some(balance.rare.values(), 10)}. Lower folds.count, or merge classes with task.remap."

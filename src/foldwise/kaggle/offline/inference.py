@@ -6,7 +6,8 @@ from time import monotonic
 import numpy as np
 
 from foldwise.blending.combine import combiner_for
-from foldwise.core import console
+from foldwise.core import console, top_k
+from foldwise.core.top_k import Values
 from foldwise.data.competition import Competition
 from foldwise.inference import pacing
 from foldwise.inference.files import DecodedFiles
@@ -24,7 +25,9 @@ class Inference:
         self.replicas = Replicas({m.name: m.verified_checkpoints(folder) for m in bundle.members})
         self._chunk = self.replicas.chunk
         self._efforts = bundle.full_efforts()
-        self._values = {name: np.zeros((len(test.ids), len(bundle.prior))) for name in self._efforts}
+        self._prior, self._kept = np.array(bundle.prior), bundle.task.top_k
+        self._values: dict[str, list[Values]] = {name: [] for name in self._efforts}
+        """A chunk at a time."""
         self.done = 0
         self.dropped: list[str] = []
         self.unreadable: dict[int, str] = {}
@@ -50,15 +53,16 @@ class Inference:
                     self._give_up([lost], "Out of time")
                     return
 
-    def blend(self) -> np.ndarray:
+    def blend(self) -> Values:
         """A member that was dropped counts for no row: ranks and thresholds need one blend for all."""
         kept = [member for member in self._bundle.members if member.name in self._efforts]
-        values = np.tile(self._bundle.prior, (len(self._test.ids), 1))
-        if self.done:
-            parts = [self._values[member.name][: self.done] for member in kept]
-            combiner = combiner_for(self._bundle.task, self._bundle.method, [m.weight for m in kept])
-            values[: self.done] = self._test.answers_of(self._test.test).blended(combiner.predict, parts)
-        return values
+        count = len(self._test.ids)
+        if not self.done:
+            return top_k.repeated(self._prior, count, self._kept)
+        parts = [top_k.stacked(self._values[member.name])[: self.done] for member in kept]
+        combiner = combiner_for(self._bundle.task, self._bundle.method, [m.weight for m in kept])
+        values = self._test.answers_of(self._test.test).blended(combiner.predict, parts)
+        return top_k.filled(values, np.arange(count) < self.done, self._prior, self._kept)
 
     def _predict(self, files: DecodedFiles, rows: range) -> float:
         if rows.start == self._chunk:  # The first chunk paid for warming up.
@@ -81,11 +85,11 @@ class Inference:
 
     def _predict_member(self, name: str, effort: Effort, rows: range) -> None:
         started = monotonic()
-        values = self.replicas.predict(name, effort, rows, self._test.columns)
+        values = self.replicas.predict(name, effort, rows, self._test.columns, self._kept)
         # fp16 can overflow on one odd image, and a single NaN would void the submission.
-        if broken := int((~np.isfinite(values)).any(axis=1).sum()):
+        if broken := int((~(sound := top_k.finite_rows(values))).sum()):
             console.warn(f"{name} gave no number for {broken} images, which get the prior from it.")
-        self._values[name][rows] = np.where(np.isfinite(values), values, self._bundle.prior)
+        self._values[name].append(top_k.filled(values[sound], sound, self._prior, self._kept))
         self._watch.add(name, monotonic() - started, self._chunk * effort.passes)  # A short chunk is padded.
 
     def _keep_pace(self, last_chunk: float, left: float) -> bool:

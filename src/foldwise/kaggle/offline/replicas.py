@@ -11,6 +11,8 @@ import pandas as pd
 import torch
 
 from foldwise.config.training import DeviceConfig
+from foldwise.core import top_k
+from foldwise.core.top_k import Values
 from foldwise.data.loader import Loader
 from foldwise.device.native import NativeDevice
 from foldwise.device.plan import DevicePlan, choose
@@ -42,17 +44,23 @@ class Replicas(ExitStack):
         for replica in self._replicas:
             replica.loaders = {name: files.loader(spec, BATCH) for name, spec in self.specs.items()}
 
-    def predict(self, name: str, effort: Effort, rows: range, columns: pd.DataFrame) -> np.ndarray:
+    def predict(self, name: str, effort: Effort, rows: range, columns: pd.DataFrame, kept: int = 0) -> Values:
         """One member's predictions for at most `chunk` rows."""
         shares = np.split(np.array(rows), range(BATCH, len(rows), BATCH))
         jobs = [
             each.thread.submit(
-                predict, each.models[name][: effort.models], each.loaders[name], share, effort.views, columns
+                predict,
+                each.models[name][: effort.models],
+                each.loaders[name],
+                share,
+                effort.views,
+                columns,
+                kept=kept,
             )
             for each, share in zip(self._replicas, shares, strict=False)
         ]
         wait(jobs)  # Even after one has failed, the others still read this chunk.
-        return np.concatenate([job.result() for job in jobs])
+        return top_k.stacked([job.result() for job in jobs])
 
     def peak_memory(self) -> int | None:
         """On the fullest GPU."""
