@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
@@ -20,7 +21,8 @@ GIVE_TABLE = "--table FILE, TABLE=FILE, or table= in Python"
 
 def series_among(root: Root, names: Sequence[str], options: ImageOptions) -> list[str]:
     """Each file that is a whole volume or slide, and each top folder of slices. "." is the root itself."""
-    rows, holds_slices = {}, dict[str, bool]()
+    rows: dict[str, None] = {}
+    holds_slices: dict[str, bool] = {}
     for name in names:
         top = name.partition("/")[0] if "/" in name else "."
         if is_array(name) or (options.tile and is_image(name)) or name.lower().endswith((".tif", ".tiff")):
@@ -43,20 +45,33 @@ def rows_among(names: Sequence[str], options: ImageOptions) -> pd.DataFrame:
 
 def link_rows(paths: Sequence[Path], options: ImageOptions, folder: Path) -> pd.DataFrame:
     """Like `rows_among` for a path in each row: any of its files, or its folder. Links their files."""
-    patterns, rows = [pattern for series in options.series for pattern in series], []
-    columns = template.columns_in(_telling_pattern(options))
-    starts = [pattern.rsplit("/", up)[0] for pattern in patterns for up in range(pattern.count("/") + 1)]
+    columns, rows = template.columns_in(_telling_pattern(options)), []
     for path in paths:
-        tried = (s for s in starts if template.columns_in(s) == columns)
-        fits = (re.fullmatch(f"(.*?)/{template.as_regex(start)}", path.as_posix()) for start in tried)
-        if not (found := next(filter(None, fits), None)):
-            raise InputError(f'{path} does not fit "{options.files}".', "Give one of each row's files.")
-        rows.append(found.groups()[1:])
-        for pattern in patterns:
-            name = str(template.filled(pattern, dict(zip(columns, rows[-1], strict=True))))
-            for target in Path(found[1] or "/").glob(name.replace("[", "[[]")):
-                _link(folder / target.relative_to(found[1] or "/"), target)
+        if not (found := next(_rows_at(path, columns, options), None)):
+            raise InputError(
+                f'{path} is not of a row that has all of "{options.files}".',
+                "Give each row's folder, or one of its files.",
+            )
+        rows.append(found[0])
+        for name, target in found[1].items():
+            _link(folder / name, target)
     return _table(rows, columns)
+
+
+def _rows_at(
+    path: Path, columns: list[str], options: ImageOptions
+) -> Iterator[tuple[tuple[str, ...], dict[Path, Path]]]:
+    """Each way to read `path` as the start of a pattern, for which the row is whole: its values and files."""
+    patterns = [pattern for series in options.series for pattern in series]
+    starts = [pattern.rsplit("/", up)[0] for pattern in patterns for up in range(pattern.count("/") + 1)]
+    for start in sorted(starts, key=len) if path.is_dir() else patterns:
+        found = re.fullmatch(f"(.*?/){template.as_regex(start)}", path.as_posix())
+        if not found or template.columns_in(start) != columns:
+            continue
+        top, row = Path(found[1]), dict(zip(columns, values := found.groups()[1:], strict=True))
+        files = [list(top.glob(str(template.filled(each, row)).replace("[", "[[]"))) for each in patterns]
+        if all(files):
+            yield values, {file.relative_to(top): file for file in chain(*files)}
 
 
 def needs_folder_and_table(options: ImageOptions) -> InputError:
