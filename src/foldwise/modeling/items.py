@@ -98,7 +98,7 @@ class _Pool(nn.Module):
         self.flat, self.height, self.least = flat, height, size - 2 * padding
         self.through = type(flat)((size, 1), (stride, 1), (padding, 0), ceil_mode=flat.ceil_mode)
         if isinstance(flat, nn.AvgPool2d):
-            self.through.count_include_pad = flat.count_include_pad  # type: ignore[assignment]
+            self.through.count_include_pad = flat.count_include_pad
 
     def forward(self, tall: Tensor) -> Tensor:
         rows, channels, _, width = tall.shape

@@ -156,8 +156,8 @@ class PixelTable(Container):
                 "It needs numbered columns, as pixel0 and pixel1, or in Parquet a column of pictures.",
             )
         batches = self._parquet.iter_batches(64, columns=encoded[:1])
-        values = (value for batch in batches for value in batch[0].to_pylist())
-        return _Spool((value["bytes"] if isinstance(value, dict) else value) or b"" for value in values)
+        cells = (value for batch in batches for value in batch[0].to_pylist())
+        return _Spool((value["bytes"] if isinstance(value, dict) else value) or b"" for value in cells)
 
     def _blocks(self, columns: list[str]) -> Iterator[tuple[Any, np.ndarray]]:
         if self._parquet:

@@ -128,7 +128,7 @@ def _eight_bit(image: Image.Image, windows: Sequence[pixels.Window]) -> np.ndarr
 def _own_values(image: Image.Image, data: bytes) -> np.ndarray:
     if (deep := _deep_colour(image, data)) is not None:
         return deep[..., [2, 1, 0, 3][: deep.shape[2]]]
-    return np.atleast_3d(image.convert("RGB") if image.mode == "P" else image)
+    return np.atleast_3d(np.asarray(image.convert("RGB") if image.mode == "P" else image))
 
 
 def _deep_colour(image: Image.Image, data: bytes) -> np.ndarray | None:

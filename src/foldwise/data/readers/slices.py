@@ -69,7 +69,7 @@ def _one_series(places: list[Place]) -> tuple[np.ndarray, np.ndarray]:
         if None in numbers or len(set(numbers)) == 1:
             raise ValueError("neither ImagePositionPatient nor InstanceNumber tells the order of its slices")
         return np.argsort(np.array(numbers), kind="stable"), even
-    order = np.lexsort(([number or 0 for number in numbers], depths))
+    order = np.lexsort(np.array([[number or 0 for number in numbers], depths.tolist()]))
     if np.diff(depths[order]).min() < _SAME_PLACE:  # Several echoes or moments of one place.
         return order, even
     thickness = np.gradient(depths[order])

@@ -245,7 +245,7 @@ class Source:
         return listing
 
     def _list_records(self, files: dict[str, FileInfo], cache: Path | None) -> dict[str, FileInfo]:
-        listing = {}
+        listing: dict[str, FileInfo] = {}
         for path, info in files.items():
             file = RecordFile(self.root, path)
             index = file.index(cache and cache / f"tfrecord-{key_of(self.root.show(path), info, 'crc')}.json")

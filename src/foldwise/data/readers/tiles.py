@@ -45,11 +45,11 @@ def best_tiles(levels: Sequence[Resolution], tile: int, count: int, size: int) -
     scores = _scores(*coarsest(_SCORED_SIDE / 2), grid=(-(-height // tile), -(-width // tile)))
     best = np.argsort(-scores, axis=None, kind="stable")[:count]
     level, side = coarsest(size)
-    tiles = [_tile(level, *divmod(int(place), scores.shape[1]), side) for place in best]
+    tiles = [_tile(level, side, *divmod(int(place), scores.shape[1])) for place in best]
     return np.stack(tiles)[np.arange(count) % len(tiles)]
 
 
-def _tile(level: Resolution, row: int, column: int, side: float) -> np.ndarray:
+def _tile(level: Resolution, side: float, row: int, column: int) -> np.ndarray:
     top, left, whole = (
         min(int(row * side), level.shape[0] - 1),
         min(int(column * side), level.shape[1] - 1),

@@ -101,7 +101,7 @@ def _guessed_axes(shape: tuple[int, ...], options: ImageOptions) -> tuple[str, .
     first, last = ("channel", "y", "x"), ("y", "x", "channel")
     if len(shape) == 3 and (shape[0] == options.stored.channels) != (shape[2] == options.stored.channels):
         return first if shape[0] == options.stored.channels else last
-    example = first if shape[0] <= shape[-1] else last
+    example: tuple[str, ...] = first if shape[0] <= shape[-1] else last
     if len(shape) > 3:
         example = ("item", *(first if shape[1] <= shape[-1] else last))
     elif options.items or min(shape) > _MOST_GUESSED_CHANNELS:
