@@ -74,7 +74,9 @@ def whole_run(bench: Bench) -> list[Result]:
     steps, waiting, validation = np.sum(
         [(e.step_seconds, e.data_seconds, e.valid_seconds) for e in epochs], 0
     )
-    detail = f"{seconds:.0f} and {steps:.0f} s; {validation:.0f} s of validation and {waiting:.0f} s of waiting for data"
+    detail = (
+        f"{seconds:.0f} and {steps:.0f} s; validation {validation:.0f} s, waiting for data {waiting:.0f} s"
+    )
     what = "a whole five-fold run of the beans on the CPU"
     return [Result(what, "the sum of its training steps", seconds / steps, at_most=1.15, detail=detail)]
 

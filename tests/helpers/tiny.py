@@ -37,6 +37,18 @@ class Faulty(Tiny):
         return _strike(kind, logits) if self.training and self.steps == int(at) else logits
 
 
+class Branching(Faulty):
+    """One layer is never used, and one only for a batch with a red image, which a rank's may lack."""
+
+    def __init__(self, num_classes, **arguments):
+        super().__init__(num_classes, **arguments)
+        self.never, self.rare = nn.Linear(2, 2), nn.Parameter(torch.zeros(num_classes))
+
+    def forward(self, images):
+        logits, is_red = super().forward(images), images[:, 0].mean((1, 2))[:, None] > 0.5
+        return logits + is_red * self.rare if is_red.any() else logits
+
+
 def _strike(kind, logits):
     if kind == "kill":
         os.kill(os.getpid(), signal.SIGKILL)

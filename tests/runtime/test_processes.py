@@ -8,7 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from workbench import FOLD_0, command, job_for, oof_of, tiny_config, train_here
+from workbench import (
+    FOLD_0,
+    assert_same_weights,
+    command,
+    job_for,
+    oof_of,
+    tiny_config,
+    train_here,
+    weights_of,
+)
 
 import foldwise
 from foldwise.artifacts.runs import Fit
@@ -113,17 +122,37 @@ def test_a_fold_on_each_core_matches_that_fold_alone_and_survives_a_failure(toy_
 
 
 def test_two_gloo_processes_match_one_and_resume_its_work(toy_root, tmp_path, monkeypatch):
-    settings = ("train={epochs: 3, clip_norm: 0.5}",)
+    settings = (
+        "model.name=tiny:Branching",
+        "train={epochs: 3, clip_norm: 0.5, accumulate: 2, batch_size: 4}",
+    )
     one, alone = train_here(tiny_config(toy_root, tmp_path, *settings, "name=one"))
     with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="planted"):
-        patch.setenv("FAULT", "raise@4")
+        patch.setenv("FAULT", "raise@8")
         train_here(tiny_config(toy_root, tmp_path, *settings))
     config = tiny_config(toy_root, tmp_path, *settings, "device.cores=2")
     assert foldwise.train(config, fold=0)["cores"] == 2
     two = job_for(config)
+    rare = weights_of(one)["backbone.rare"]
+    assert rare.any() and weights_of(two)["backbone.rare"].allclose(rare, atol=1e-4)
     assert list(oof_of(two).ids) == list(oof_of(one).ids)
     np.testing.assert_allclose(oof_of(two).values, oof_of(one).values, atol=1e-4)
     assert two.run.results()[0].history[-1].loss == pytest.approx(alone.history[-1].loss, abs=1e-4)
+
+
+@pytest.mark.slow
+def test_two_gloo_processes_resume_to_the_same_bits(toy_root, tmp_path):
+    settings = (
+        "model.name=tiny:Branching",
+        "train={accumulate: 2, batch_size: 4, ema: 0.9}",
+        "device.cores=2",
+    )
+    whole, broken = (tiny_config(toy_root, tmp_path, *settings, f"name={name}") for name in "ab")
+    assert command(whole, "train", "--fold", "0").returncode == 0
+    assert command(broken, "train", "--fold", "0", FAULT="raise@9").returncode == 1
+    done = command(broken, "train", "--fold", "0")
+    assert "Resuming" in done.stdout + done.stderr
+    assert_same_weights(job_for(whole), job_for(broken))
 
 
 def test_torchrun_trains_on_every_rank_and_speaks_once(toy_root, tmp_path):
