@@ -1,6 +1,8 @@
 """Pack the blend for a code competition's offline rerun. Nothing is sent."""
 
 from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -104,12 +106,13 @@ def _member(
     if is_plugin(model.get("name", "")):  # A checkpoint names any other model as timm itself does.
         uploads.carry(model["name"])
     names = [f"checkpoints/{member.run}/{path.parent.name}.safetensors" for path in checkpoints]
-    uploads.files |= dict(zip(names, map(for_any_folder, checkpoints), strict=True))
+    files = list(map(for_any_folder, checkpoints))
+    uploads.files |= dict(zip(names, files, strict=True))
     packed = BundledRun(
         name=member.name,
         weight=member.weight,
         checkpoints=tuple(names),
-        checksums=tuple(map(checksum_of, checkpoints)),
+        checksums=tuple(checksum_of(f) if isinstance(f, Path) else sha256(f).hexdigest() for f in files),
         predict=predicted.predict,
     )
     return packed, Predictions.load(folder.oof, task).values.mean(axis=0, dtype=np.float64)
