@@ -38,7 +38,7 @@ def predict_images(
     loose = Intake(config.task.images, record.task.id, config.model.metadata).folder(images, table)
     with Workers() as workers:
         pool = workers.pool(choose(config.device).alone(), config.device, run.log, 1)
-        call = checkpoints, config.predict, loose
+        call = checkpoints, record.task, config.predict, loose
         [frame] = pool.map("foldwise.inference.predictor:predict_images", [call])
     place = images if "://" in images else os.fspath(Path(images).expanduser().resolve())
     path = run.path / "images" / f"{Path(place).name[:80]}-{key_of(place, config.predict, fold)[:8]}.csv"

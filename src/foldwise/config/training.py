@@ -78,7 +78,8 @@ class TrainConfig(Section):
     loss: Spec | None = _key(
         None,
         "cross_entropy (the default; also bce), focal (`gamma`) or bi_tempered (`t1`, `t2`). For regression "
-        "mse (the default), mae or huber (`delta`). A plug-in's factory returns `loss(logits, targets)`.",
+        "mse (the default), mae or huber (`delta`). For identification arcface (`scale`, `margin`). "
+        "A plug-in's factory returns `loss(logits, targets)`.",
     )
     label_smoothing: float = _key(0.0, "The share of a label that is spread over all classes.", ge=0, lt=1)
     class_weights: Literal["balanced"] | dict[str, PositiveFloat] | None = _key(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor, nn
 
+from foldwise.artifacts.task import Task
 from foldwise.artifacts.top_k_file import as_frame
 from foldwise.config.training import PredictConfig
 from foldwise.core import top_k
@@ -66,15 +67,14 @@ class Predictor:
     """A run's or a bundle's models. `images` are paths, (height, width, channels) arrays, or a folder."""
 
     def __init__(
-        self, members: Sequence[Member], blend: Callable[[list[np.ndarray]], np.ndarray] | None = None
+        self, members: Sequence[Member], task: Task, blend: Callable[[list[Values]], Values] | None = None
     ) -> None:
+        """`task` is the run's or the bundle's. A checkpoint's may have been stored under another top_k."""
         self._members, self._blend = members, blend
         self._steps = [step for member in members for step in member.steps]
         spec, columns = self._steps[0].spec, (c.name for s in self._steps for c in s.spec.metadata.columns)
-        self._task, self._intake = (
-            spec.task,
-            Intake(spec.input.options, spec.task.id, [*dict.fromkeys(columns)]),
-        )
+        self._task = task
+        self._intake = Intake(spec.input.options, spec.task.id, [*dict.fromkeys(columns)])
 
     def __repr__(self) -> str:
         return f"<foldwise: {len(self._steps)} models that predict {some(self._task.outputs)}>"
@@ -123,6 +123,7 @@ class Predictor:
 def predict_images(
     context: WorkerContext,
     checkpoints: Sequence[Path],
+    task: Task,
     options: PredictConfig,
     images: LooseImages,
 ) -> pd.DataFrame:
@@ -134,7 +135,7 @@ def predict_images(
 
     device = context.device
     context.heartbeat.beat("loading the checkpoints", slow=True)
-    return Predictor([Member.load(checkpoints, options, device)])._predictions(images, beat)
+    return Predictor([Member.load(checkpoints, options, device)], task)._predictions(images, beat)
 
 
 def _outputs(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from foldwise.artifacts.runs import RunRecord
 from foldwise.blending.combine import combiner_for
 from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import InputError
@@ -28,7 +29,8 @@ def load(path: Path) -> Predictor:
         config = config_of(run)
         if config.device.kind == options.kind:
             options = options.model_copy(update={"precision": config.device.precision})
-        return Predictor([Member.load(checkpoints_of(run, None), config.predict, open_device(options))])
+        member = Member.load(checkpoints_of(run, None), config.predict, open_device(options))
+        return Predictor([member], RunRecord.load(run.record).task)
     if (path / "bundle.json").is_file():
         return _bundle(path.absolute(), open_device(options))
     if len(packs := [pack for pack in (path, *path.glob("*.pack")) if zipfile.is_zipfile(pack)]) != 1:
@@ -50,7 +52,7 @@ def _bundle(folder: Path, device: Device) -> Predictor:
                 Member.load(run.verified_checkpoints(folder), run.predict, device) for run in record.members
             ]
             combiner = combiner_for(record.task, record.method, [run.weight for run in record.members])
-            return Predictor(members, combiner.predict if len(members) > 1 else None)
+            return Predictor(members, record.task, combiner.predict if len(members) > 1 else None)
     finally:
         sys.path.remove(code)
 

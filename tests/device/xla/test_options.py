@@ -15,6 +15,7 @@ from foldwise.core.errors import OutOfTime
 from foldwise.device.plan import choose
 from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.runtime.pool import WorkerPool
+from foldwise.targets.matrix import dense
 
 XLA = "device={kind: xla-cpu, cores: 8, precision: fp32}"
 BINARY = "task={target: red, kind: binary, metric: auc, sample_submission: sample_red.csv}"
@@ -41,6 +42,7 @@ OPTIONS = {
         "train={image_size: [16, 24], freeze_layers: 1, lr: 0.001}",
     ],
     "a loss with a parameter": ["train.loss=own_pieces:Tempered"],
+    "identification": ["task={kind: identification, new_label: blue}", "train.lr=0.001"],
     "metadata": ["model.metadata=age", "train.lr=0.003"],
     "fine label": [BINARY, "train.fine_label=label"],
     "regression": [BINARY, "task={kind: regression, metric: rmse}", "train.loss=huber"],
@@ -98,7 +100,7 @@ def test_an_option_compiles_a_fixed_number_of_times_and_agrees_with_eager(pool, 
     assert result.compiles <= 2 + second_graph  # Over nine steps and three validations.
     assert result.fallbacks == []
     eager, _ = train_here(configure(f"{name} eager", *OPTIONS[name]))
-    np.testing.assert_allclose(oof_of(job).values, oof_of(eager).values, atol=5e-3)
+    np.testing.assert_allclose(dense(oof_of(job).values), dense(oof_of(eager).values), atol=5e-3)
 
 
 @pytest.mark.parametrize("name", ["sgd", "lamb", "lion", "rmsproptf"])
