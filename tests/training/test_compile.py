@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -100,6 +101,16 @@ def test_a_run_from_before_there_was_a_choice_ends_eagerly(toy_root, tmp_path, w
         train_here(tiny_config(toy_root, tmp_path, "device.compile=false"), heartbeat=stop_at(2))
     next(tmp_path.glob("data/runs/toy/*/device.json")).unlink()
     assert [result.compiles for result in both_folds(tiny_config(toy_root, tmp_path))[1]] == [None, None]
+
+
+def test_the_stored_sample_is_followed(toy_root, tmp_path, capsys):
+    config = tiny_config(toy_root, tmp_path)
+    with pytest.raises(OutOfTime):
+        train_here(config, heartbeat=stop_at(2))
+    sample = Path(__file__).parents[1] / "formats" / "format2" / "choices" / "device.json"
+    shutil.copy(sample, next(tmp_path.glob("data/runs/toy/*/device.json")))
+    assert train_here(config)[1].device.endswith("bf16")
+    assert "Going on in bf16, as earlier in this run." in capsys.readouterr().out
 
 
 def test_without_a_compiler_auto_says_so_and_true_refuses(toy_root, tmp_path, worth_it, monkeypatch, capsys):

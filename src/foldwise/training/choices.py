@@ -37,6 +37,8 @@ def settle_choices(context: WorkerContext, job: Job, fit: Fit, data: FoldData) -
         return None
     plan, earlier = device.plan, device.peers.broadcast(_earlier(job, fit, device))
     precision = device.usable_precision(earlier and earlier.precision)
+    if precision != device.usable_precision(None):
+        _say_once(context, job, "precision", f"Going on in {precision}, as earlier in this run.")
     begin = partial(device.begin, job.run.path, precision)
     compiles, reason = plan.compile is True, "device.compile is true"
     if plan.compile == "auto" and earlier:
@@ -50,11 +52,17 @@ def settle_choices(context: WorkerContext, job: Job, fit: Fit, data: FoldData) -
                 "Install it, or use device.compile=auto.",
             )
         compiles, reason = False, f"this machine lacks {lack}"
-    if plan.compile and (topic := f"{job.run.path} compiles: {compiles}") not in context.warned:
-        context.warned.add(topic)
-        console.say(f"{'Compiling' if compiles else 'Not compiling'} the step: {reason}.")
+    if plan.compile:
+        verdict = "Compiling" if compiles else "Not compiling"
+        _say_once(context, job, verdict, f"{verdict} the step: {reason}.")
     begin(compiles=compiles)
     return DeviceChoices(kind=plan.kind, precision=precision, compiles=compiles)
+
+
+def _say_once(context: WorkerContext, job: Job, topic: str, line: str) -> None:
+    if (topic := f"{job.run.path} {topic}") not in context.warned:
+        context.warned.add(topic)
+        console.say(line)
 
 
 def _earlier(job: Job, fit: Fit, device: NativeDevice) -> DeviceChoices | None:
