@@ -26,6 +26,7 @@ ROWS = {
     "memory": "memory:eight_cores",
     "growth": "memory:growth",
     "classes": "many_classes:measure",
+    "slide": "slide:measure",
     "beans": "beans:measure",
     "progressive": "beans:progressive",
     "run": "beans:whole_run",

@@ -125,7 +125,7 @@ def test_a_new_combiner_is_scored_and_submitted(tmp_path):
         (
             "task.kind",
             "'binary', 'identification', 'multiclass', 'multihead', "
-            "'multilabel', 'ordinal', 'regression', 'soft' or 'uncertain'",
+            "'multilabel', 'ordinal', 'regression', 'segmentation', 'soft' or 'uncertain'",
         ),
         ("ensemble.method", "'greedy', 'mean' or 'rank'"),
     ],

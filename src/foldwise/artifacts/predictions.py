@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.artifacts import top_k_file
+from foldwise.artifacts.mask_predictions import load_masks, mean_masks, save_masks
 from foldwise.artifacts.task import Task
 from foldwise.core import top_k
 from foldwise.core.errors import InputError
@@ -21,6 +22,7 @@ class Predictions:
     """Probabilities, or values for regression. Stored as CSV: the id, each output, then perhaps `fold`.
 
     Under Task.top_k they are sparse, and the file lists each row's likeliest classes.
+    Under Task.masks each cell is a whole map of Probabilities, which stays on disk until it is used.
     """
 
     ids: np.ndarray
@@ -50,6 +52,8 @@ class Predictions:
         ids, values = np.concatenate([part.ids for part in parts]), [part.values for part in parts]
         folds = [part.folds for part in parts if part.folds is not None]
         first = pd.Series(np.concatenate(folds)).groupby(ids).first().to_numpy() if folds else None
+        if values[0].dtype == object:
+            return cls(*mean_masks(ids, np.concatenate(values)), first)
         if top_k.is_top_k(values[0]):
             known = pd.Index(ids).unique().sort_values()
             rows = [known.get_indexer(part.ids) for part in parts]
@@ -58,6 +62,9 @@ class Predictions:
         return cls(means.index.to_numpy(object), means.to_numpy(np.float32), first)
 
     def save(self, path: Path, task: Task) -> None:
+        if task.masks:
+            save_masks(path, task, self.ids, self.values, self.folds)
+            return
         if task.top_k:
             with atomic(path) as temporary:
                 top_k_file.write(temporary, task, self.ids, self.values, self.folds)
@@ -72,6 +79,8 @@ class Predictions:
     @classmethod
     def load(cls, path: Path, task: Task) -> Self:
         """Read a file that `save` wrote."""
+        if task.masks:
+            return cls(*load_masks(path, task))
         if task.top_k:
             return cls(*top_k_file.read(path, task))
         if top_k_file.is_top_k_file(path):

@@ -8,6 +8,16 @@ from foldwise.config.heads import Kind
 from foldwise.config.section import Spec
 
 
+class MaskFormat(BaseModel, frozen=True):
+    """How the competition writes run lengths."""
+
+    order: Literal["columns", "rows"]
+    starts: Literal[0, 1, "relative"] = 1
+    empty: str = ""
+    class_column: str | None = None
+    """In tables with a row for each image and class."""
+
+
 class Task(BaseModel, frozen=True):
     """The question, with nothing left to infer. It travels inside checkpoints and run records.
 
@@ -36,6 +46,8 @@ class Task(BaseModel, frozen=True):
     """The first of `outputs`, where an individual may be new."""
     top_k: int = 0
     """Unless it is 0, predictions keep this many classes a row. They and the scored labels are sparse."""
+    masks: MaskFormat | None = None
+    """With this, the arrays hold a Mask or its Probabilities in each cell, and not a number."""
     heads: tuple["Head", ...] = ()
     """Each has a run of the outputs, in order. A row's labels are NaN for a head that it has no label for."""
 

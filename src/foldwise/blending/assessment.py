@@ -11,6 +11,7 @@ from foldwise.blending.combine import Combiner, combiner_for, is_order_only, ran
 from foldwise.blending.members import Member, Truth
 from foldwise.config.ensemble import EnsembleConfig
 from foldwise.core import console, top_k
+from foldwise.core.probabilities import as_numbers
 from foldwise.core.top_k import Values
 from foldwise.metrics.metric import Metric, interval, resampled_scores
 from foldwise.targets import target_for
@@ -77,7 +78,7 @@ def assess(
         gain=gain if len(members) > 1 and np.isfinite(gain.value) else None,
         rows=len(truth.ids),
         groups=len(np.unique(truth.groups)),
-        correlations=correlations(compared).tolist(),
+        correlations=correlations([as_numbers(one) for one in compared]).tolist(),
     )
     return record, Predictions(truth.ids, nested.values, truth.folds)
 
@@ -102,10 +103,11 @@ def nest(combiner: Combiner, labels: np.ndarray, members: Sequence[np.ndarray], 
 
     held_out, values, answers = [np.flatnonzero(folds == fold) for fold in np.unique(folds)], [], []
     alone: list[list[Values]] = [[] for _ in members]
+    wide = np.result_type(members[0].dtype, np.float64)  # Masks stay objects.
     for fold, held in zip(np.unique(folds), held_out, strict=True):
         fitted, thresholds, own = choose(np.flatnonzero(folds != fold))
-        values.append(fitted.apply([feature[held] for feature in features]).astype(np.float64))
-        answers.append(target.metric.answers(values[-1], thresholds).astype(np.float64))
+        values.append(fitted.apply([feature[held] for feature in features]).astype(wide))
+        answers.append(target.metric.answers(values[-1], thresholds).astype(wide))
         for k, member in enumerate(members):
             decided = target.metric.answers(member[held], None if own is None else own[k])
             alone[k].append(decided if top_k.is_top_k(decided) else decided.astype(member.dtype))

@@ -67,7 +67,8 @@ def is_order_only(task: Task) -> bool:
 
 
 def weighted_mean(weights: np.ndarray, values: Sequence[Values]) -> Values:
-    total = (TopK if top_k.is_top_k(values[0]) else np.zeros)(values[0].shape)
+    zeros = TopK if top_k.is_top_k(values[0]) else np.zeros
+    total = zeros(values[0].shape, dtype=np.result_type(values[0].dtype, np.float64))
     for weight, member in zip(weights / weights.sum(), values, strict=True):
         total += weight * member
     return total

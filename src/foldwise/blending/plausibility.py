@@ -8,6 +8,7 @@ from foldwise.artifacts.predictions import Predictions
 from foldwise.blending.members import Member
 from foldwise.core import console, top_k
 from foldwise.core.errors import some
+from foldwise.core.probabilities import as_numbers
 from foldwise.targets.base import Target
 
 _MOST_OUTPUTS = 32
@@ -17,7 +18,9 @@ _DRAWS, _MARGIN = 100, 3
 
 def warn_of_odd_predictions(target: Target, members: Sequence[Member], ids: np.ndarray) -> None:
     for member in members:
-        if member.test and (found := list(oddities(target, member.oof.values, member.test.take(ids)))):
+        if member.test and (
+            found := list(oddities(target, as_numbers(member.oof.values), member.test.take(ids)))
+        ):
             console.warn(
                 f"the test predictions of {member.name} are unlike its out-of-fold ones: {some(found, 3)}. "
                 "Check that the test images and columns are like the training ones before you submit."
@@ -25,7 +28,7 @@ def warn_of_odd_predictions(target: Target, members: Sequence[Member], ids: np.n
 
 
 def oddities(target: Target, oof: np.ndarray, test: Predictions) -> Iterator[str]:
-    names, values = target.task.outputs, test.values
+    names, values = target.task.outputs, as_numbers(test.values)
     if top_k.is_top_k(values):
         oof, values = (top_k.highest(one)[1][:, None] for one in (oof, values))
     if len(names) > _MOST_OUTPUTS or target.task.top_k:

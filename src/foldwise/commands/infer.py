@@ -19,6 +19,7 @@ from foldwise.data.tables import load_test
 from foldwise.kaggle import mounts
 from foldwise.kaggle.offline.records import USABLE_SHARE, BundleRecord, InferenceRecord
 from foldwise.session import Session
+from foldwise.targets import target_for
 
 
 def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
@@ -34,7 +35,9 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
         answers = Predictions(test.ids, values)
         write_submission(config.task, root, record.task, answers, record.thresholds, path)
 
-    write(top_k.repeated(np.array(record.prior), len(test.ids), record.task.top_k))
+    write(
+        top_k.repeated(target_for(record.task).as_prediction(record.prior), len(test.ids), record.task.top_k)
+    )
     console.say(f"Wrote a fallback for {len(test.ids):,} images to {path}.")
     try:
         report = _predict(record, folder, test, write, started, config.kaggle.rerun_hours)

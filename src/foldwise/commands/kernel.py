@@ -52,7 +52,8 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
             )
         if not pushed or pushed.key != key:
             _check(config, run, fold)
-            spare = wheels_for(remote.libraries | _for_images(config, kaggle), paths.wheels)
+            for_masks = libraries.FOR_MASKS if config.task.has_masks else frozenset()
+            spare = wheels_for(remote.libraries | _for_images(config, kaggle) | for_masks, paths.wheels)
             notebook = _notebook(config, run, replace(remote, files=remote.files | spare), fold, state)
             (pushed := kernels.push(kaggle, notebook, key, state)).save(record)
         failure = kernels.follow(kaggle, pushed, config.kaggle.wait_minutes, record)
@@ -71,7 +72,7 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
 def _check(config: Config, run: RunFolder, fold: int | None) -> None:
     """Whatever can be found wrong here should not wait for a TPU."""
     from foldwise.data.augment import Pipeline
-    from foldwise.modeling.network import build_network
+    from foldwise.modeling.network import build_network, build_segmenter
 
     if (record := RunRecord.find(run.record)) and (changed := record.changed_keys(config.recipe_keys())):
         raise InputError(
@@ -84,7 +85,7 @@ def _check(config: Config, run: RunFolder, fold: int | None) -> None:
     Pipeline(recipe.augment, recipe.input).check()
     # A plug-in may need a package that only Kaggle has.
     if ":" not in config.model.name:
-        build_network(recipe.model, recipe.input, outputs=2)
+        (build_segmenter if config.task.has_masks else build_network)(recipe.model, recipe.input, 2)
 
 
 def _local_root(config: Config, paths: Paths) -> Path | None:

@@ -46,6 +46,12 @@ class ImageOptions(Section):
     tile: int | None = Field(
         None, ge=8, description="Take a slide's most informative tiles, of this side at full resolution."
     )
+    downscale: PositiveInt | None = Field(
+        None, description="Read images at 1/n of their size. A TIFF is then read in bands, however large."
+    )
+    neighbours: PositiveInt | None = Field(
+        None, description="Add this many slices on each side, from the file's folder, as more channels."
+    )
     max_pixels: int = Field(
         120_000_000, ge=1, description="An image with more pixels is refused from its header, undecoded."
     )
@@ -86,6 +92,12 @@ class ImageOptions(Section):
             raise ValueError("windows make 8-bit pictures, and dtype keeps the values: with it, use scale")
         if self.tile and not self.items:
             raise ValueError("tile needs task.images.items, the number of tiles to take")
+        if self.downscale and (self.stored.items > 1 or self.middle < 1):
+            raise ValueError("downscale is for one whole image a row, so it does not go with items or middle")
+        if self.neighbours and ([len(series) for series in self.series] != [1] or self.items):
+            raise ValueError("neighbours needs task.images.files to name one file a row")
+        if self.neighbours and self.channels != 2 * self.neighbours + 1:
+            raise ValueError(f"a slice and its neighbours make channels: {2 * self.neighbours + 1}")
         if self.tile and self.middle < 1:
             raise ValueError("tile picks from the whole slide, so it does not go with middle")
         return self
@@ -127,6 +139,7 @@ class Stored(NamedTuple):
 
     def grey(self, side: int) -> np.ndarray:
         """What stands in for a row that has no usable image."""
+        side = min(side, 1024)  # Images that are cut into tiles have no limit.
         return np.full(self.shape(side, side), 128 * (self.dtype == "uint8"), self.dtype)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldwise.config.images import ImageOptions
 
-Resize = Literal["crop", "squash", "pad"]
+Resize = Literal["crop", "squash", "pad", "tile"]
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,10 @@ class InputSpec:
     @property
     def size_text(self) -> str:
         return size_text(self.height, self.width)
+
+    def rows_at_once(self, batch_size: int) -> int:
+        """How many rows to decode together, where there are no shards. One slide fills many batches."""
+        return 1 if self.resize == "tile" else batch_size
 
     def blank(self, count: int) -> np.ndarray:
         """A batch of black images."""

@@ -1,6 +1,7 @@
 """The whole config."""
 
 import math
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,13 @@ from foldwise.config.training import DeviceConfig, ModelConfig, PredictConfig, T
 from foldwise.core.errors import InputError
 
 _CROP_MARGIN = 1.25
+_NO_LIMIT = 1_000_000
+_ONLY_FOR_MASKS = "task.masks model.decoder model.presence"
+_NOT_FOR_MASKS = (
+    "task.heads task.bounds task.answer task.extra task.top_k task.hooks.submission task.images.middle "
+    "model.metadata model.pooling model.dropout train.class_weights train.balanced_sampling train.heads "
+    "train.fine_label train.pseudo_labels.teachers predict.scales predict.crops"
+)
 _SHAPES_WEIGHTS: dict[str, Any] = {
     "task": {"images": ImageOptions.model_fields.keys() - {"max_pixels"}, "hooks": {"pixels"}},
     "shards": {"size"},
@@ -68,11 +76,35 @@ class Config(Section):
             )
         return self
 
+    @model_validator(mode="after")
+    def _suits_masks(self) -> Self:
+        has_masks, resize = self.task.has_masks, self.train.resize
+        unfit = [
+            key for key in (_NOT_FOR_MASKS if has_masks else _ONLY_FOR_MASKS).split() if self._is_set(key)
+        ]
+        unfit += [f"train.resize={resize}"] * (resize == ("crop" if has_masks else "tile"))
+        if not has_masks and unfit:
+            raise InputError(f"{unfit[0]} is for masks.", "Set task.kind=segmentation, or remove it.")
+        unfit += ["ensemble.method=rank"] * (self.ensemble.method == "rank")
+        unfit += ["A member made of files"] * any(not isinstance(m, str) for m in self.ensemble.members)
+        unfit += ["A row of several images"] * (self.task.images.stored.items > 1)
+        if has_masks and unfit:
+            raise InputError(f"{unfit[0]} does not go with masks.", "Remove it. See docs/masks.md.")
+        return self
+
+    def _is_set(self, key: str) -> bool:
+        section, _, name = key.rpartition(".")
+        owner = attrgetter(section)(self)
+        return getattr(owner, name) != type(owner).model_fields[name].get_default(call_default_factory=True)
+
     @property
     def recipe(self) -> Recipe:
         height, width = sides(self.train.image_size)
-        stored_size = self.shards.size or math.ceil(max(height, width) * _CROP_MARGIN)
-        resize = self.train.resize or ("squash" if self.augment.has("Resize") else "crop")
+        resize = self.train.resize or (
+            "squash" if self.augment.has("Resize") or self.task.has_masks else "crop"
+        )
+        usual = _NO_LIMIT if resize == "tile" else math.ceil(max(height, width) * _CROP_MARGIN)
+        stored_size = self.shards.size or usual
         spec = InputSpec(height, width, stored_size, self.task.image_options, resize)
         return Recipe(spec, self.augment, self.model, self.train)
 

@@ -1,5 +1,6 @@
 """Keys under `task` and `folds`."""
 
+import pkgutil
 import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -8,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from foldwise.config.heads import Bounds, Kind, ScoredHead
 from foldwise.config.images import HookedImages, ImageOptions
+from foldwise.config.masks import MaskConfig
 from foldwise.config.section import Many, Section, Spec
 from foldwise.core.errors import InputError
 from foldwise.core.plugins import is_plugin, plugin_file
@@ -153,10 +155,16 @@ class TaskConfig(Section):
     )
     extra: Many[ExtraData] = Field((), description="More training data. See docs/folds.md.")
     images: ImageOptions = ImageOptions()
+    masks: MaskConfig = MaskConfig()
     hooks: Hooks = Hooks()
     on_missing: Literal["error", "skip"] = Field(
         "error", description="What to do about a missing or unreadable image. A skipped one is always listed."
     )
+
+    @property
+    def has_masks(self) -> bool:
+        """Only its Target knows, and targets live above the config."""
+        return bool(self.kind and pkgutil.resolve_name("foldwise.targets:kinds")()[self.kind].has_masks)
 
     @property
     def image_options(self) -> ImageOptions:

@@ -32,6 +32,10 @@ class ModelConfig(Spec):
     items: Literal["mean", "max", "attention", "lstm", "gru", "3d"] = _key(
         "mean", "How a row's slices, tiles or images become one. `3d` makes the backbone itself 3D."
     )
+    decoder: Spec | None = _key(
+        None, "For masks: unet (the default), unet++, fpn or deeplabv3+. Each takes a `width` in its args."
+    )
+    presence: bool = _key(False, "For masks: also learn whether each class is in the image at all.")
     dropout: float = _key(0.0, "Dropout before the classifier.", ge=0, lt=1)
     dropout_samples: PositiveInt = _key(1, "Multi-sample dropout: how many masks are averaged.")
     metadata: Many[str] = _key((), "Table columns that the network sees beside the image.")
@@ -63,7 +67,8 @@ class TrainConfig(Section):
     resize: Resize | None = _key(
         None,
         "How an image of other proportions comes to fit: `crop` takes its middle, `squash` and `pad` keep "
-        "all of it. The default is `crop`, or `squash` where augment.transforms has a Resize.",
+        "all of it. The default is `crop`, or `squash` for masks and where augment.transforms has a Resize. "
+        "For masks, `tile` trains on tiles and predicts by overlapping windows.",
     )
     lr: PositiveFloat = _key(1e-3, "The peak learning rate.")
     head_lr: PositiveFloat | None = _key(None, "A separate peak rate for the classifier.")
@@ -79,6 +84,7 @@ class TrainConfig(Section):
         None,
         "cross_entropy (the default; also bce), focal (`gamma`) or bi_tempered (`t1`, `t2`). For regression "
         "mse (the default), mae or huber (`delta`). For identification arcface (`scale`, `margin`). "
+        "For masks a sum of bce, dice, focal and lovasz, by default `bce+dice`. "
         "A plug-in's factory returns `loss(logits, targets)`.",
     )
     label_smoothing: float = _key(0.0, "The share of a label that is spread over all classes.", ge=0, lt=1)

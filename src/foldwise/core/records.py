@@ -25,7 +25,7 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", exclude_defaults=True)
     if isinstance(value, np.ndarray):
-        data = "\0".join(value.ravel()).encode() if value.dtype.kind in "OU" else value.tobytes()
+        data = "\0".join(map(str, value.ravel())).encode() if value.dtype.kind in "OU" else value.tobytes()
         return [value.shape, hashlib.sha256(data).hexdigest()]
     if hasattr(value, "indptr"):  # A sparse array.
         return [value.shape, value.data, value.indices.astype(np.int64), value.indptr.astype(np.int64)]

@@ -6,6 +6,8 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
+from foldwise.core.probabilities import as_numbers
+
 TopK: TypeAlias = sparse.csr_array
 Values: TypeAlias = np.ndarray | TopK
 
@@ -96,4 +98,6 @@ def filled(values: Values, present: np.ndarray, row: np.ndarray, k: int) -> Valu
 
 
 def finite_rows(values: Values) -> np.ndarray:
-    return np.isfinite(values.sum(axis=1)) if is_top_k(values) else np.all(np.isfinite(values), axis=1)
+    return (
+        np.isfinite(values.sum(axis=1)) if is_top_k(values) else np.isfinite(as_numbers(values)).all(axis=1)
+    )

@@ -30,6 +30,8 @@ class Batch:
     """float32, (batch, k): colour and dropout that are still to be applied, on the device."""
     warps: np.ndarray | None = None
     """float64, a Warp a row: geometry that is still to be done, on the device, in place of `images`."""
+    targets: np.ndarray | None = None
+    """uint8, (batch, classes + 1, height, width): masks that moved with the images, and where those are."""
 
 
 class Crop(NamedTuple):

@@ -29,6 +29,9 @@ def rows_of(
 
 
 def _labels(competition: Competition) -> np.ndarray:
+    if (masks := competition.labels.masks) is not None:
+        drawn = (list(row) if any(map(float, row)) else [] for row in masks)
+        return _digests(repr(row).encode() for row in drawn)
     cells = sparse.csr_array(competition.labels.cells).sorted_indices()
     cells.eliminate_zeros()
     values = np.column_stack([cells.indices, np.nan_to_num(cells.data, nan=np.inf)]).astype("<f8")

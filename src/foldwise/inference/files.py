@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from foldwise.core.host import usable_cpus
 from foldwise.data.augment import Pipeline
 from foldwise.data.loader import Loader
 from foldwise.data.readers import ImageFiles, ImageFolder, UnreadableImage, shrink
-from foldwise.data.readers.assembly import whole_row
+from foldwise.data.readers.assembly import FULL_SIZE, RowReader, whole_row
+from foldwise.data.readers.pixels import downscaled, plane_of
 from foldwise.data.readers.values import AXES, Values
 
 
@@ -22,6 +24,7 @@ from foldwise.data.readers.values import AXES, Values
 class _Images:
     usable: np.ndarray
     image: Callable[[int], np.ndarray]
+    own_size: Callable[[int], tuple[int, int]]
 
 
 class DecodedFiles(ExitStack):
@@ -51,7 +54,9 @@ class DecodedFiles(ExitStack):
         files = self._files[spec.options]
         usable = files.sizes >= 0 if files else np.zeros(len(self._arrays), bool)
         usable[list(self._arrays)] = True
-        images = _Images(usable, lambda row: self._jobs[row].result()[spec])
+        images = _Images(
+            usable, lambda row: self._jobs[row].result()[spec], cache(partial(self._own_size, spec.options))
+        )
         pipeline, options = Pipeline(AugmentConfig(transforms=()), spec), LoaderConfig(workers=0)
         return self.enter_context(Loader(images, pipeline, batch_size, options, effects_on_device=False))
 
@@ -63,6 +68,14 @@ class DecodedFiles(ExitStack):
         self._jobs = {row: job for row, job in self._jobs.items() if row >= rows.start}
         wait([self._jobs[row] for row in rows])
 
+    def _own_size(self, options: ImageOptions, row: int) -> tuple[int, int]:
+        if row in self.unreadable:
+            return 0, 0
+        if row in self._arrays:
+            return plane_of(_as_stored(self._arrays[row], FULL_SIZE, options))
+        source, position = self._files[options].locate(row)
+        return RowReader(source, 0).own_size(position)
+
     def _stored(self, row: int) -> dict[InputSpec, np.ndarray]:
         decoded = {options: self._decode(row, options) for options in self._files}
         return {spec: shrink(decoded[spec.options], spec.stored_size) for spec in self._specs}
@@ -70,6 +83,8 @@ class DecodedFiles(ExitStack):
     def _decode(self, row: int, options: ImageOptions) -> np.ndarray:
         largest = max((spec for spec in self._specs if spec.options == options), key=lambda s: s.stored_size)
         try:
+            if row in self._arrays and options.downscale:
+                return downscaled(_as_stored(self._arrays[row], FULL_SIZE, options), options.downscale)
             if row in self._arrays:
                 return _as_stored(self._arrays[row], largest.stored_size, options)
             return self._files[options].read(row, largest.stored_size)

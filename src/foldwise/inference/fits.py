@@ -56,7 +56,7 @@ def _beat(context: WorkerContext, job: Job, rows: int, title: str) -> Callable[[
 
     def beat(step: int) -> None:
         context.heartbeat.check(job.deadline, context.device.peers)
-        context.heartbeat.beat("predicting", slow=step < 2, done=step, total=total, title=title)
+        context.heartbeat.beat("predicting", slow=step < 2, done=min(step, total), total=total, title=title)
 
     return beat
 

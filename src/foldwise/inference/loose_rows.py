@@ -71,6 +71,7 @@ def _rows_at(
         top, row = Path(found[1]), dict(zip(columns, values := found.groups()[1:], strict=True))
         files = [list(top.glob(str(template.filled(each, row)).replace("[", "[[]"))) for each in patterns]
         if all(files):
+            files += [list(files[0][0].parent.iterdir())] if options.neighbours else []
             yield values, {file.relative_to(top): file for file in chain(*files)}
 
 

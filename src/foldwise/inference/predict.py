@@ -16,13 +16,14 @@ from foldwise.data.augment.on_device import to_input
 from foldwise.data.loader import Loader
 from foldwise.device.base import Device
 from foldwise.inference import tta
+from foldwise.inference.masks import predict_masks
 from foldwise.inference.tta import Views
 from foldwise.modeling.checkpoint import load_network, read_gallery
 from foldwise.modeling.gallery import Gallery
 from foldwise.modeling.spec import ModelSpec
 
-Observer = Callable[[np.ndarray, np.ndarray], None]
-"""Gets the rows of this process in each batch, and their logits from each model's first view."""
+Observer = Callable[..., None]
+"""Gets this process's rows of each batch, their logits from each model's first view, and any masks."""
 _MOST_WAITING = 1 << 24
 """Logits that are not read yet. Until there are this many, the device never waits for the host."""
 
@@ -97,6 +98,10 @@ def predict(
     With `kept`, each model keeps only so many classes a row, as its file of predictions does.
     """
     spec = models[0].spec
+    if spec.task.masks:
+        return predict_masks(
+            models, loader.images, loader.own_batch, rows, views.flips, before_batch, observe
+        )
     columns = columns.filter([column.name for column in spec.metadata.columns])
 
     def read(batch_rows: np.ndarray, mask: np.ndarray, logits: list[list[Tensor]]) -> Values:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -45,7 +46,7 @@ class _Features(nn.Module):
         self.network = network
 
     def forward(self, images: Tensor, metadata: Tensor | None) -> Tensor:
-        if self.network.classifier:
+        if self.network.classifier or self.network.decoder:
             return self.network.features(images)
         head, seen = set(self.network.head_parameters()), []
         last = next(layer for layer in self.network.modules() if head & set(layer.parameters(recurse=False)))
@@ -57,7 +58,9 @@ class _Features(nn.Module):
 class _EmbedStep(EvalStep):
     @classmethod
     def of(cls, step: EvalStep) -> Self:
-        return cls(step.network if step.spec.head.embeds else _Features(step.network), step.spec, step.device)
+        # Features are a row of numbers, also where the predictions are masks.
+        spec = step.spec.model_copy(update={"task": step.spec.task.model_copy(update={"masks": None})})
+        return cls(step.network if spec.head.embeds else _Features(step.network), spec, step.device)
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return logits
@@ -84,14 +87,18 @@ class Predictor:
         """The torch modules. They take normalised batches, channels first, and give logits."""
         return [step.network for step in self._steps]
 
-    def predict(self, images: Any, table: TableSource = None) -> pd.DataFrame:
+    def predict(self, images: Any, table: TableSource = None) -> pd.DataFrame | list[np.ndarray]:
         """A row for each image in the order given, indexed by its path, and a column for each output.
 
         Under task.top_k, the columns are instead class_1, value_1, class_2 and so on.
+        For masks, each image gets a (height, width, classes) array of probabilities, at its own size.
         `table` holds the columns that a model with model.metadata needs.
         """
         with self._intake.gathered(images, table) as loose:
-            return self._predictions(loose)
+            frame = self._predictions(loose)
+        if self._task.masks:
+            return [np.dstack([each.pixels() for each in row]) for row in frame.to_numpy()]
+        return frame
 
     def embed(self, images: Any, table: TableSource = None) -> np.ndarray:
         """(images, features): what each model's classifier sees of the plain view, side by side.
@@ -147,20 +154,23 @@ def _outputs(
     """Each member's mean over its models and views. Only two batches of images are in memory at a time."""
     every, specs = range(len(images.names)), [member.steps[0].spec.input for member in members]
     parts: list[list[np.ndarray]] = [[] for _ in members]
+
+    def beat(done: int, step: int) -> None:  # One slide may take thousands of steps.
+        on_batch(done)
+
     with DecodedFiles([images.folder], specs, images.arrays) as files:
         loaders = {spec: files.loader(spec, _BATCH) for spec in set(specs)}
-        files.start(every[:_BATCH])
-        for start in every[::_BATCH]:
+        step = min(spec.rows_at_once(_BATCH) for spec in specs)
+        files.start(every[:step])
+        for start in every[::step]:
             on_batch(start)
-            files.start(every[start + _BATCH :][:_BATCH])
-            files.wait(rows := every[start:][:_BATCH])
+            files.start(every[start + step :][:step])
+            files.wait(rows := every[start:][:step])
             if failed := [row for row in rows if row in files.unreadable]:
                 raise images.unreadable(failed[0], files.unreadable[failed[0]])
             for member, spec, done in zip(members, specs, parts, strict=True):
-                columns = images.folder.columns
-                done.append(
-                    predict(member.steps, loaders[spec], np.array(rows), member.views, columns, kept=kept)
-                )
+                asked = np.array(rows), member.views, images.folder.columns, partial(beat, start)
+                done.append(predict(member.steps, loaders[spec], *asked, kept=kept))
     outputs = [top_k.stacked(done) for done in parts]
     if len(broken := np.flatnonzero(~np.all([top_k.finite_rows(one) for one in outputs], axis=0))):
         raise FoldwiseError(

@@ -9,6 +9,7 @@ from foldwise.config.training import PredictConfig
 from foldwise.data.batch import Crop
 
 if TYPE_CHECKING:
+    import numpy as np
     from torch import Tensor
 
 _MOVES = ("hflip", "vflip", "transpose")
@@ -38,6 +39,13 @@ class Views(NamedTuple):
 
 def bits(flip: int) -> list[bool]:
     return [bool(flip >> place & 1) for place in range(len(_MOVES))]
+
+
+def turned_back(maps: np.ndarray, flip: int) -> np.ndarray:
+    """Undo `flipped` for (..., H, W) maps."""
+    mirrored, upside_down, transposed = bits(flip)
+    maps = maps.swapaxes(-2, -1) if transposed else maps
+    return maps[..., :: -1 if upside_down else 1, :: -1 if mirrored else 1]
 
 
 def flipped(images: Tensor, moves: Tensor) -> Tensor:

@@ -19,7 +19,9 @@ from foldwise.core import console
 from foldwise.core.contents import checksum_of
 from foldwise.core.errors import InputError, some
 from foldwise.core.plugins import is_plugin
+from foldwise.core.probabilities import as_numbers
 from foldwise.kaggle.archive import is_inside
+from foldwise.kaggle.libraries import FOR_MASKS
 from foldwise.kaggle.offline.records import BundledRun, BundleRecord
 from foldwise.kaggle.package import Package, write_package
 from foldwise.kaggle.upload_files import UploadFiles
@@ -27,7 +29,7 @@ from foldwise.kaggle.wheels import wheels_for
 from foldwise.targets import metric_for
 
 _TEST_PATHS = ("test", "sample_submission", "test_images")
-_TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap", "long", "answer", "reduce", "hooks"}
+_TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap", "pattern", "long", "answer", "reduce", "hooks"}
 
 
 def build_bundle(name: str, settings: dict[str, Any], paths: Paths, libraries: set[str]) -> Package:
@@ -44,7 +46,8 @@ def build_bundle(name: str, settings: dict[str, Any], paths: Paths, libraries: s
     if hooks := settings["task"].get("hooks"):
         settings = settings | {"task": settings["task"] | {"hooks": uploads.carry(hooks)}}
     files = uploads.files | {"bundle.json": record.dumps().encode()}
-    files |= wheels_for(libraries | uploads.libraries(), paths.wheels)
+    for_masks = FOR_MASKS if blend.task.masks else frozenset()
+    files |= wheels_for(libraries | uploads.libraries() | for_masks, paths.wheels)
     package = write_package(paths.bundle(name), "bundle", settings, files)
     models = sum(len(member.checkpoints) for member in record.members)
     names = some(member.name for member in record.members)
@@ -115,4 +118,4 @@ def _member(
         checksums=tuple(checksum_of(f) if isinstance(f, Path) else sha256(f).hexdigest() for f in files),
         predict=predicted.predict,
     )
-    return packed, Predictions.load(folder.oof, task).values.mean(axis=0, dtype=np.float64)
+    return packed, as_numbers(Predictions.load(folder.oof, task).values).mean(axis=0, dtype=np.float64)

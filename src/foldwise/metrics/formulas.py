@@ -58,6 +58,7 @@ class Outputs(ABC):
     has_spread: ClassVar[bool] = False
     """Whether the second output is the first's standard deviation."""
     has_heads: ClassVar[bool] = False
+    has_masks: ClassVar[bool] = False
 
     def __init__(self, task: Task) -> None:
         self.task = task

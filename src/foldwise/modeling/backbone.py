@@ -26,18 +26,29 @@ _CONFIG_READERS: dict[str, Callable[[str], tuple[Any, str, dict[str, Any]]]] = {
 }
 
 
-def timm_backbone(model: ModelConfig, spec: InputSpec, weights: Weights | None = None) -> nn.Module:
-    """The model without its classifier. It starts from `weights`, or else as `model.pretrained` says."""
+def timm_backbone(
+    model: ModelConfig, spec: InputSpec, weights: Weights | None = None, *, maps: bool = False
+) -> nn.Module:
+    """The model without its classifier. It starts from `weights`, or else as `model.pretrained` says.
+
+    With `maps` it gives each stage's feature map.
+    """
     size = spec.height if spec.height == spec.width else (spec.height, spec.width)
     arguments: dict[str, Any] = {"img_size": size} if _has_fixed_size(model.name) else {}
     if spec.channels != 3:
         arguments["in_chans"] = spec.channels  # timm spreads a pretrained stem's three over them.
     if isinstance(model.pretrained, Path) and weights is None:
         weights = read_weights(model.pretrained)
+    if maps and weights is not None:  # timm renames the layers of such a model, and cannot read those names.
+        backbone = timm_backbone(model.model_copy(update={"pretrained": False}), spec, maps=True)
+        if load_matching(backbone, weights) == len(backbone.state_dict()):
+            return backbone
     if weights is not None:
         # Through timm, which renames old keys and resamples position embeddings for another image size.
         arguments["pretrained_cfg_overlay"] = {"state_dict": weights, "custom_load": False}
     arguments |= {"pretrained": weights is not None or bool(model.pretrained), "num_classes": 0}
+    if maps:
+        arguments["features_only"] = True
     try:
         backbone = timm.create_model(model.name, **arguments | model.args)
         if weights is not None:

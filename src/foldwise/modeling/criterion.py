@@ -10,12 +10,15 @@ from foldwise.config.heads import TrainedHead
 from foldwise.config.training import TrainConfig
 from foldwise.core.errors import InputError
 from foldwise.modeling.losses import Criterion
+from foldwise.modeling.mask_losses import MaskCriterion
 from foldwise.modeling.user_loss import KEY, UserLoss
 from foldwise.targets.output import OutputTransform
 
 
 def build_criterion(train: TrainConfig, head: OutputTransform, class_weights: np.ndarray | None) -> Criterion:
     weights = None if class_weights is None else torch.from_numpy(class_weights)
+    if head.link == "masks":
+        return MaskCriterion(train)
     if head.parts:
         return HeadsCriterion(train, head, weights)
     return Criterion(train, head.link, len(head.names), weights)

@@ -23,12 +23,15 @@ def draw_mix(train: TrainConfig, spec: InputSpec, random: np.random.Generator) -
 
 
 def mixed(mix: Tensor, images: Tensor, *tables: Tensor) -> list[Tensor]:
-    """Mix (B, C, H, W) images, and each (B, n) table by the same share of the pixels."""
+    """Mix (B, C, H, W) images and masks, and each (B, n) table by the same share of the pixels."""
     # Slicing the box out would compile a new graph for every size.
     y, x = (torch.arange(side, device=images.device) for side in images.shape[-2:])
     inside = ((y >= mix[2]) & (y < mix[4]))[:, None] & ((x >= mix[1]) & (x < mix[3]))
     shares = inside.float() + mix[0]
-    return [_with_neighbour(images, shares), *(_with_neighbour(table, shares.mean()) for table in tables)]
+    return [
+        _with_neighbour(images, shares),
+        *(_with_neighbour(t.float(), shares if t.ndim == 4 else shares.mean()) for t in tables),
+    ]
 
 
 def _with_neighbour(rows: Tensor, share: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from timm.layers import freeze_batch_norm_2d
 from torch import Tensor, nn
 
 from foldwise.config.input import InputSpec
+from foldwise.config.section import Spec
 from foldwise.config.training import ModelConfig, TrainConfig
 from foldwise.core import plugins
 from foldwise.core.errors import InputError, ModelError, brief
@@ -20,6 +21,7 @@ from foldwise.modeling.backbone import (
     read_weights,
     timm_backbone,
 )
+from foldwise.modeling.decoders import MaskHead, OwnMasks, gated
 from foldwise.modeling.items import ItemPooling, as_volume, inflate, is_inflated
 from foldwise.modeling.layers import freeze, layers_of
 from foldwise.modeling.pooling import Pooling, feature_places, outputs_of
@@ -40,13 +42,17 @@ class Network(nn.Module):
         self.prototypes: nn.Linear | None = None
         """ArcFace's direction for each individual. With them, the classifier gives an embedding."""
         self.items: ItemPooling | None = None
+        self.decoder: MaskHead | OwnMasks | None = None
         self.is_inflated = False
 
     def forward(self, images: Tensor, metadata: Tensor | None = None) -> Tensor:
-        return self.all_logits(images, metadata)[0]
+        logits, *others = self.all_logits(images, metadata)
+        return gated(logits, *others) if self.decoder and others else logits
 
     def all_logits(self, images: Tensor, metadata: Tensor | None = None) -> list[Tensor]:
-        """The network's logits, then those of a plug-in's auxiliary classifiers."""
+        """The network's logits, then those of a plug-in's auxiliary classifiers, or of a mask's presence."""
+        if self.decoder:
+            return self.decoder(self.backbone(images), images)
         if self.classifier is None:
             return outputs_of(self.backbone(self._for_backbone(images)), len(images), self.outputs)
         if self.prototypes is None:
@@ -61,6 +67,8 @@ class Network(nn.Module):
 
     def features(self, images: Tensor) -> Tensor:
         """(rows, features): what the classifier sees of the images."""
+        if self.decoder:
+            return self.decoder.pooled(self.backbone(images))
         if self.items:
             return self.items(self._pooled(images.flatten(0, 1)).unflatten(0, images.shape[:2]))
         return self._pooled(self._for_backbone(images))
@@ -75,7 +83,7 @@ class Network(nn.Module):
 
     def head_parameters(self) -> list[nn.Parameter]:
         """The new layers. In a plug-in that brings its own, that is its last layer with weights."""
-        if self.classifier:
+        if self.classifier or isinstance(self.decoder, MaskHead):
             return [value for name, value in self.named_parameters() if not name.startswith("backbone.")]
         owned = [list(layer.parameters(recurse=False)) for layer in self.backbone.modules()]
         return next(filter(None, reversed(owned)), [])
@@ -131,6 +139,8 @@ def _of_length_one(rows: Tensor) -> Tensor:
 
 
 def network_for(spec: ModelSpec, start: Weights | None = None) -> Network:
+    if spec.head.link == "masks":
+        return build_segmenter(spec.model, spec.input, len(spec.head.names), start)
     widths = len(spec.head.names), spec.metadata.width
     return build_network(spec.model, spec.input, *widths, start, embeds=spec.head.embeds)
 
@@ -168,6 +178,28 @@ def build_network(
         # The metadata branch is tied to its own encoding of the columns, which may have changed.
         load_matching(network, {key: value for key, value in start.items() if ".metadata." not in key})
     return network
+
+
+def build_segmenter(
+    model: ModelConfig, spec: InputSpec, classes: int, start: Weights | None = None
+) -> Network:
+    weights, is_plugin = None if start is None else backbone_part(start), plugins.is_plugin(model.name)
+    if is_transformers(model.name) or (is_plugin and (model.decoder or model.presence)):
+        raise InputError(
+            f"model: a decoder needs the feature maps of a timm model, and {model.name} is not one.",
+            "Choose one of timm's, or a plug-in that gives masks, with no model.decoder or model.presence.",
+        )
+    if is_plugin:
+        network = Network(plugin_backbone(model, classes, weights), None, classes)
+        network.decoder = OwnMasks(classes)
+    else:
+        network = Network(timm_backbone(model, spec, weights, maps=True), None, classes)
+        network.decoder = MaskHead(
+            network.backbone, model.decoder or Spec(name="unet"), classes, model.presence
+        )
+    if start is not None:
+        load_matching(network, start)
+    return network.eval()
 
 
 def _library_backbone(model: ModelConfig, spec: InputSpec, weights: Weights | None) -> nn.Module:

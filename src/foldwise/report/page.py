@@ -104,10 +104,12 @@ def _mistakes(found: Findings, subject: Subject) -> dict[str, Any]:
             np.quantile(v, 1 - np.nanmean(y)) for v, y in zip(values.T, truth.labels.T, strict=True)
         ]
     rows = photos.wrong_rows(target, truth.labels, values, thresholds)
+    best = photos.best_rows(target, truth.labels, values, thresholds) if target.has_masks else rows[:0]
     return {
         "ranked": ranked,
         "diagnostics": quality.diagnostics(target, truth.labels, values, thresholds),
-        "wrong": photos.most_wrong(target, truth, values, rows, found.read_image),
+        "wrong": photos.shown(target, truth, values, rows, found.read_image, thresholds),
+        "best": photos.shown(target, truth, values, best, found.read_image, thresholds),
         "wrong_count": len(rows),
     }
 

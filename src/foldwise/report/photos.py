@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from foldwise.blending.members import Truth
+from foldwise.core.probabilities import as_numbers
 from foldwise.data.augment import Pipeline
 from foldwise.data.readers import as_picture, shrink
 from foldwise.metrics.formulas import Thresholds
@@ -38,11 +39,25 @@ def wrong_rows(target: Target, labels: np.ndarray, values: np.ndarray, threshold
     return np.argsort(-error, kind="stable")[: np.count_nonzero(error)]
 
 
-def most_wrong(
-    target: Target, truth: Truth, values: np.ndarray, rows: np.ndarray, read: ReadImage
+def best_rows(target: Target, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+    """The closest first, of the rows that have a mask."""
+    rows = np.argsort(target.errors(labels, values, thresholds).max(axis=1), kind="stable")
+    return rows[as_numbers(labels[rows]).any(axis=1)]
+
+
+def shown(
+    target: Target,
+    truth: Truth,
+    values: np.ndarray,
+    rows: np.ndarray,
+    read: ReadImage,
+    thresholds: Thresholds,
 ) -> list[Photo]:
     """The first of `rows` that have an image. With no images at all, their ids are still worth listing."""
-    sources = {row: _data_url(image) for row, image in islice(_readable(truth, rows, read), _WRONG)}
+    sources = {
+        row: _data_url(target.overlay(_small(image), truth.labels[row], values[row], thresholds))
+        for row, image in islice(_readable(truth, rows, read), _WRONG)
+    }
     return [
         Photo(
             source,
@@ -68,7 +83,11 @@ def _readable(truth: Truth, rows: np.ndarray, read: ReadImage) -> Iterator[tuple
     return ((row, image) for row in rows[:_MOST_TRIED] if (image := read(truth.ids[row])) is not None)
 
 
+def _small(image: np.ndarray) -> np.ndarray:
+    return shrink(as_picture(image), _SIDE)
+
+
 def _data_url(image: np.ndarray) -> str:
-    small = cv2.cvtColor(shrink(as_picture(image), _SIDE), cv2.COLOR_RGB2BGR)
+    small = cv2.cvtColor(_small(image), cv2.COLOR_RGB2BGR)
     _, encoded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 82])
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.tobytes()).decode()}"

@@ -9,6 +9,7 @@ from sklearn.metrics import auc, roc_curve
 
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.blending.members import Truth
+from foldwise.core.probabilities import as_numbers
 from foldwise.metrics.formulas import Thresholds
 from foldwise.report import charts
 from foldwise.report.charts import Chart
@@ -120,7 +121,7 @@ def fold_balance(target: Target, truth: Truth) -> Grid:
         shown, note = np.arange(len(outputs))[:_MOST_CLASSES], ""
         labels = np.array([Labels.of(part.labels).mean() for part in parts]).T[shown]
         names = [f"mean {outputs[k]}" for k in shown]
-        scale = np.ma.masked_invalid(truth.labels).std(axis=0).filled(0)[shown]
+        scale = np.ma.masked_invalid(as_numbers(truth.labels)).std(axis=0).filled(0)[shown]
     else:
         shown, note = _most(-truth.labels.sum(axis=0), "rarest")
         labels = np.array([part.labels.sum(axis=0) for part in parts]).T[shown].round()

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 from foldwise.core.records import key_of
 from foldwise.data.augment import Pipeline
+from foldwise.data.augment.masks import MaskedImages
 from foldwise.data.loader import Loader
 from foldwise.data.loader.resident import ResidentLoader, ResidentShards
 from foldwise.data.shards import ShardSet
@@ -55,14 +56,15 @@ class WorkerContext(ExitStack):
     def loader(self, job: Job) -> Loader:
         recipe, shards, peers = job.recipe, job.shards, self.device.peers
         settings = recipe.augment, repr(recipe.input), recipe.train.batch_size, job.loader, job.loaders
-        key = key_of(shards.folder, shards.index, *settings)
+        masks = job.competition.labels.masks
+        key = key_of(shards.folder, shards.index, *settings, masks is not None and job.competition.key)
         if not (loader := self._loaders.pop(key, None)):
             if len(self._loaders) == _MOST_LOADERS:
                 self._loaders.pop(next(iter(self._loaders))).close()
             pipeline = Pipeline(recipe.augment, recipe.input)
-            stays = job.parts == 1 and ResidentShards.suits(shards, pipeline, self.device)
+            stays = job.parts == 1 and masks is None and ResidentShards.suits(shards, pipeline, self.device)
             loader = (ResidentLoader if stays else Loader)(
-                shards,
+                shards if masks is None else MaskedImages(shards, masks),
                 pipeline,
                 recipe.train.batch_size,
                 job.loader,

@@ -34,6 +34,8 @@ class Target(Outputs):
     takes_bounds: ClassVar[bool] = False
     has_gallery: ClassVar[bool] = False
     """Whether it is predicted by nearest neighbours among the training rows."""
+    blend_rounds: ClassVar[int] = 30
+    """How many members a greedy search picks. Each try costs a score."""
     diagnostics: ClassVar[tuple[str, ...]] = ()
     """Which of the report's charts show where predictions go wrong."""
 
@@ -122,7 +124,21 @@ class Target(Outputs):
 
     def prior(self, labels: Labels) -> np.ndarray:
         """The prediction for a row whose image cannot be read."""
-        return labels.mean()
+        return self.as_prediction(labels.mean())
+
+    def as_prediction(self, means: Sequence[float] | np.ndarray) -> np.ndarray:
+        """One row's, where only each output's mean is known."""
+        return np.asarray(means)
+
+    def written(self, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        """The cells of a table of predictions that is meant to be read."""
+        return values
+
+    def overlay(
+        self, picture: np.ndarray, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds
+    ) -> np.ndarray:
+        """A row's small RGB picture, with whatever of its truth and prediction can be drawn on it."""
+        return picture
 
     def confidence(self, values: np.ndarray) -> np.ndarray:
         """How sure each row's prediction is, up to 1."""

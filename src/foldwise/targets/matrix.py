@@ -24,10 +24,15 @@ class Labels:
     cells: Cells
     unlabelled: np.ndarray
     """Which rows have no label at all. They read as NaN."""
+    masks: np.ndarray | None = None
+    """A Mask for each cell, which then holds only its share of the image. `labels[rows]` gives these."""
 
     @classmethod
     def of(cls, cells: Cells) -> Self:
-        return cls(cells, np.zeros(cells.shape[0], bool))
+        masks = cells if isinstance(cells, np.ndarray) and cells.dtype == object else None
+        return cls(
+            cells if masks is None else masks.astype(np.float32), np.zeros(cells.shape[0], bool), masks
+        )
 
     @classmethod
     def unknown(cls, rows: int, outputs: int) -> Self:
@@ -37,6 +42,9 @@ class Labels:
     def joined(cls, parts: Sequence["Labels"]) -> Self:
         """One under the other, and stored as the first is."""
         unlabelled = np.concatenate([part.unlabelled for part in parts])
+        if parts[0].masks is not None:
+            masks = np.concatenate([part[:] for part in parts])
+            return cls(masks.astype(np.float32), unlabelled, masks)
         if sparse.issparse(parts[0].cells):
             return cls(sparse.vstack([sparse.csr_array(part.cells) for part in parts], "csr"), unlabelled)
         return cls(np.concatenate([part[:] for part in parts]), unlabelled)
@@ -53,12 +61,16 @@ class Labels:
             return self[rows[0]][:, rows[1]]
         if isinstance(rows, int | np.integer):
             return self[np.array([rows])][0]
+        if self.masks is not None:
+            return self.masks[rows]
         cells = dense(self.cells[rows]).copy()
         cells[self.unlabelled[rows]] = np.nan
         return cells
 
     def take(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.cells[rows], self.unlabelled[rows])
+        return type(self)(
+            self.cells[rows], self.unlabelled[rows], None if self.masks is None else self.masks[rows]
+        )
 
     def columns(self, columns: slice) -> Self:
         """One head's labels. A row with a gap there is unlabelled."""
@@ -83,6 +95,8 @@ class Labels:
     def key_part(self) -> list[object]:
         """What `key_of` makes of the dense array, unless that would take many seconds to hash."""
         digest, (rows, outputs) = hashlib.sha256(), self.shape
+        if self.masks is not None:
+            return [self.masks]
         if rows * outputs > _MOST_CELLS_HASHED:
             cells = sparse.coo_array(self.cells)
             for part in (cells.row.astype(np.int64), cells.col.astype(np.int64), cells.data, self.unlabelled):

@@ -20,7 +20,7 @@ _LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 
 
 class OutputTransform(BaseModel):
-    link: Literal["softmax", "sigmoid", "linear", "laplace", "arcface", "heads"]
+    link: Literal["softmax", "sigmoid", "linear", "laplace", "arcface", "heads", "masks"]
     """laplace gives an amount and its standard deviation. With heads, each of `parts` has its own link.
     With arcface the network learns cosines, and a Gallery turns its embeddings into predictions."""
     names: list[str]

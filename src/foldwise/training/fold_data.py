@@ -1,5 +1,6 @@
 """What one fit learns from: its rows, their targets and their metadata."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from foldwise.config.recipe import Recipe
 from foldwise.core import console, plugins, top_k
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.table import Table
+from foldwise.data.augment.masks import made_up_targets
 from foldwise.data.augment.scaling import statistics
 from foldwise.data.competition import Competition
 from foldwise.modeling.spec import Metadata, ModelSpec
@@ -38,16 +40,30 @@ class FoldData:
     positives: np.ndarray | None = None
     """Rows of which every batch gets the same number."""
 
+    def targets_of(self, rows: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+        """For a batch that brings none. The loader brings masks, so only a trial gets made-up ones."""
+        if self.targets.masks is None:
+            return self.targets[rows]
+        return made_up_targets(len(rows), self.targets.shape[1], size)
+
 
 def fold_data_for(job: Job, fit: Fit) -> FoldData:
     split = job.folds.split(fit.fold)
     labels, taught = _with_pseudo_labels(job, job.sources[fit])
     train = np.concatenate([split.train, taught])
+    if job.recipe.input.resize == "tile":
+        train = train.repeat([_tiles_in(job, row) for row in train])
     data = _fold_data(job.recipe, job.competition, train[job.shards.usable[train]], split.valid, labels)
     if job.recipe.input.scale != "train":
         return data
     mean, std = (tuple(each.tolist()) for each in statistics(job.shards, data.train, job.recipe.input))
     return replace(data, spec=data.spec.model_copy(update={"mean": mean, "std": std}))
+
+
+def _tiles_in(job: Job, row: int) -> int:
+    """An epoch draws as many as would cover the image."""
+    (height, width, _), spec = job.shards.image(row).shape, job.recipe.input
+    return math.ceil(height / spec.height) * math.ceil(width / spec.width)
 
 
 def trial_data(recipe: Recipe, competition: Competition) -> FoldData:
@@ -109,13 +125,13 @@ def _require_own_labels(recipe: Recipe, target: Target) -> None:
 
 
 def _positive_rows(target: Target, labels: Labels) -> np.ndarray:
-    if not target.has_classes or target.one_hot:
+    if not (target.has_classes or target.has_masks) or target.one_hot:
         raise InputError(
             f"train.positive_share needs labels of yes or no, and the task is {target.name}.",
             "Remove it. train.balanced_sampling evens out several classes.",
         )
     cells: Any = labels.cells
-    is_positive = (cells > 0.5).sum(1) > 0
+    is_positive = (cells > (0 if target.has_masks else 0.5)).sum(1) > 0
     if is_positive.all() or not is_positive.any():
         lacking = "without" if is_positive.all() else "with"
         raise InputError(

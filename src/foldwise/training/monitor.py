@@ -80,9 +80,10 @@ class LossMeter:
         self._total, self._count = 0.0, 0
 
     @torch.no_grad()
-    def add(self, rows: np.ndarray, logits: np.ndarray) -> None:
+    def add(self, rows: np.ndarray, logits: np.ndarray, masks: np.ndarray | None = None) -> None:
         if len(rows):
-            losses = self._criterion(torch.from_numpy(logits), torch.from_numpy(self._targets[rows]))
+            targets = self._targets[rows] if masks is None else masks
+            losses = self._criterion(torch.from_numpy(logits), torch.from_numpy(targets))
             self._total, self._count = self._total + float(losses.sum()), self._count + len(rows)
 
     def mean(self) -> float | None:

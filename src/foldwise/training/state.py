@@ -154,7 +154,9 @@ class TrainState:
         train, fold_data = self._train, self._fold_data
         rows = {
             "images": batch.images,
-            "targets": fold_data.targets[batch.rows],
+            "targets": fold_data.targets_of(batch.rows, batch.images.shape[1:3])
+            if batch.targets is None
+            else batch.targets,
             "mask": batch.mask.astype("f4"),
         }
         if batch.effects is not None:

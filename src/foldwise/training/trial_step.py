@@ -68,12 +68,12 @@ def _step(recipe: Recipe, data: FoldData, device: Device) -> tuple[Network, Crit
 
     logits = outputs[0].detach().float().requires_grad_()
     with _blaming(InputError, "train.loss cannot train this model", "Correct train.loss or its args."):
-        (loss := criterion(logits, place(data.targets[rows])).sum()).backward()
+        (loss := criterion(logits, place(data.targets_of(rows, images.shape[2:]))).sum()).backward()
         if not loss.isfinite() or logits.grad is None or not logits.grad.isfinite().all():
             raise ValueError("it is not finite, or sends no finite gradient to the logits")
     with _blaming(ModelError, f"model: {name} cannot be differentiated"):
         # Any gradient will do, and a margin's may rightly be 0 for two rows.
-        pull = (torch.stack(outputs).float() * torch.randn_like(logits)).sum()
+        pull = torch.stack([(each.float() * torch.randn_like(each.float())).sum() for each in outputs]).sum()
         pull.backward(create_graph=getattr(optimizer, "is_second_order", False))
         gradients = [value.grad for value in network.parameters() if value.grad is not None]
         if not any(g.any() for g in gradients) or not all(g.isfinite().all() for g in gradients):
@@ -134,6 +134,8 @@ def _cures(recipe: Recipe, competition: Competition, device: Device) -> Iterator
         }
         for name in recipe.model.args
     }
+    if recipe.model.decoder:
+        changes["no model.decoder"] = {"model": {"decoder": None}}
     if recipe.model.pooling:
         changes["no model.pooling"] = {"model": {"pooling": None}}
     if recipe.train.batch_size == 1:

@@ -8,10 +8,9 @@ import numpy as np
 
 from foldwise.blending.combine import Combiner, ranks, weighted_mean
 from foldwise.core import top_k
+from foldwise.core.probabilities import as_numbers
 from foldwise.core.top_k import Values
-from foldwise.targets import metric_for
-
-_ROUNDS = 30
+from foldwise.targets import metric_for, target_for
 
 
 class Greedy(Combiner):
@@ -36,9 +35,11 @@ class Greedy(Combiner):
             return self
         metric = metric_for(self.task)
         # Single precision halves the sorting, but would blur an amount far from zero.
-        members: list[Values] = [
-            one.astype(np.float32 if metric.outputs.has_classes else np.float64) for one in features
-        ]
+        precision = (
+            np.float32 if metric.outputs.has_classes else np.result_type(features[0].dtype, np.float64)
+        )
+        members: list[Values] = [one.astype(precision) for one in features]
+        truth = as_numbers(labels)
         picks, total = np.zeros(len(members)), members[0] * 0
 
         def merit_with(k: int) -> tuple[float, float]:
@@ -47,10 +48,10 @@ class Greedy(Combiner):
             cuts = None if thresholds is None else (picks @ thresholds + thresholds[k]) / count
             merit = metric.merit(metric.formula(labels, metric.answers(values, cuts))(None))
             # Scores of labels tie often. The closer probabilities then win, not the member listed first.
-            return merit, -_squares(values - labels) if metric.needs_decisions else 0.0
+            return merit, -_squares(as_numbers(values) - truth) if metric.needs_decisions else 0.0
 
         met = []
-        for _ in range(_ROUNDS):
+        for _ in range(target_for(self.task).blend_rounds):
             merits = [merit_with(k) for k in range(len(members))]
             chosen = merits.index(max(merits))
             picks[chosen] += 1

@@ -27,6 +27,8 @@ class HostStep:
     def __init__(self, spec: Spec, key: str, size: tuple[int, int], stored_size: int) -> None:
         self.spec, self.key, self.size, self._stored_size = spec, key, size, stored_size
         self._has_plugin = False
+        self._masks: np.ndarray | None = None
+        """Those that go with the image in hand."""
 
     @cached_property
     def transform(self) -> Callable[..., Any]:
@@ -41,6 +43,20 @@ class HostStep:
         # albumentations clips floats to between 0 and 1.
         low, high = min(pixels.min(), 0), max(pixels.max(), 1)
         return Frame.of(self._each_item((pixels - low) / (high - low), seed) * (high - low) + low)
+
+    def with_masks(self, frame: Frame, masks: Frame, random: Random) -> tuple[Frame, Frame]:
+        """albumentations moves `masks` as it moves the image. A plain function must leave both in place."""
+        self._masks = masks.render_copy()
+        try:
+            frame, moved = self(frame, random), self._masks
+        finally:
+            self._masks = None
+        if moved.shape[:2] != frame.pixels.shape[:2]:
+            raise InputError(
+                f"{self.key} ({self.spec.name}) changes the image's size, and not its masks'.",
+                "Write it as an albumentations DualTransform.",
+            )
+        return frame, Frame.of(np.ascontiguousarray(moved))
 
     def _each_item(self, image: np.ndarray, seed: int) -> np.ndarray:
         """With one seed, all of a row's items get the same draw."""
@@ -75,7 +91,11 @@ class HostStep:
         if hasattr(transform, "set_random_state"):
             transform.set_random_state(np.random.default_rng(seed), Random(seed))
         with _seeded_globals(seed) if self._has_plugin else nullcontext():
-            return transform(image=image)["image"]
+            if self._masks is None or isinstance(transform, _Function):
+                return transform(image=image)["image"]
+            result = transform(image=image, mask=self._masks)
+        self._masks = result["mask"]
+        return result["image"]
 
     def _build(self, spec: Spec, key: str) -> Callable[..., Any]:
         if spec.name in _DONE_ON_THE_DEVICE:

@@ -75,11 +75,14 @@ class Pipeline:
         random, frame = Random(seed), self.first_frame(image)
         for step in self.steps:
             frame = step(frame, random)
-        frame = self._fitted(frame, Crop())
+        frame = self.fitted(frame, Crop())
         if warp is not None:
             warp[:] = frame.as_warp(image) or 0
         if warp is None or not warp.any():
             frame.render(out)
+        self.add_effects(out, random, effects)
+
+    def add_effects(self, out: np.ndarray, random: Random, effects: np.ndarray | None) -> None:
         if effects is not None:
             effects[:] = 0
         for effect in self.effects:
@@ -94,13 +97,16 @@ class Pipeline:
         """Write each crop of one image into `out`, with no augmentation."""
         frame = Frame.of(scaled(image, self.spec))
         for crop, into in zip(crops, out, strict=True):
-            self._fitted(frame, crop).render(into)
+            self.fitted(frame, crop).render(into)
 
     def first_frame(self, image: np.ndarray) -> Frame:
-        """What the first step gets."""
+        """What the first step gets. With no masks to place a tile by, that is the middle one."""
+        if self.spec.resize == "tile":
+            top, left = np.maximum(np.subtract(image.shape[:2], (self.spec.height, self.spec.width)) // 2, 0)
+            image = image[top : top + self.spec.height, left : left + self.spec.width]
         return Frame.of(scaled(image, self.spec)).whole(self._first_resize, self.spec.width, self.spec.height)
 
-    def _fitted(self, frame: Frame, crop: Crop) -> Frame:
+    def fitted(self, frame: Frame, crop: Crop) -> Frame:
         size = self.spec.width, self.spec.height
         return frame.whole(self.spec.resize, *size).fitted(crop, *size)
 

@@ -47,8 +47,9 @@ class Loader(AbstractContextManager["Loader"]):
         loaders: int = 1,
     ) -> None:
         self._share, self._global_batch, self._prefetch = share, batch_size, options.prefetch
+        self.images, self.own_batch = shards, batch_size // share[1]
         effect_columns = pipeline.effect_columns if effects_on_device else 0
-        self._writer = BatchWriter(shards, pipeline, batch_size // share[1], effect_columns)
+        self._writer = BatchWriter(shards, pipeline, self.own_batch, effect_columns)
         self._writer.leaves_warps = self.leaves_warps
         self.workers = worker_count(options, batch_size, loaders)
         self._spare: dict[int, list[Buffer]] = defaultdict(list)
@@ -83,7 +84,8 @@ class Loader(AbstractContextManager["Loader"]):
         for step, buffer in enumerate(self._filled(steps, seeds, [Crop()])):
             effects = buffer.effects if self._writer.effect_columns else None
             warps = buffer.warps if self.leaves_warps else None
-            yield Batch(buffer.images[0], steps[step], mask[step], effects, warps)
+            targets = buffer.targets if self._writer.planes else None
+            yield Batch(buffer.images[0], steps[step], mask[step], effects, warps, targets)
 
     def evaluate(self, rows: np.ndarray, crops: Sequence[Crop] = (Crop(),)) -> Iterator[tuple[Batch, ...]]:
         """`rows` in order and not augmented, as one Batch for each crop. Each image is read once."""

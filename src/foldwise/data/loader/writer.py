@@ -13,6 +13,7 @@ import numpy as np
 from foldwise.core.errors import FoldwiseError
 from foldwise.data.augment import Pipeline
 from foldwise.data.augment.frame import Warp
+from foldwise.data.augment.masks import MaskedImages, MaskPipeline
 from foldwise.data.batch import Crop, Images
 
 WORK_ITEM = struct.Struct("qiii?")
@@ -36,6 +37,7 @@ class Buffer:
         count, spec = writer.batch_size, writer.pipeline.spec
         parts: list[tuple[tuple[int, ...], type]] = [
             ((views, count, *spec.shape), spec.dtype),
+            ((count, writer.planes, spec.height, spec.width), np.uint8),
             ((count, writer.effect_columns), np.float32),
             ((count, len(Warp._fields)), np.float64),
             ((count,), np.int64),
@@ -48,7 +50,7 @@ class Buffer:
         if os.fstat(writer.file).st_size < self.end:
             os.ftruncate(writer.file, self.end)
         memory = mmap.mmap(writer.file, self.end - offset, offset=offset)
-        self.images, self.effects, self.warps, self.rows, self.seeds, self.crops = (
+        self.images, self.targets, self.effects, self.warps, self.rows, self.seeds, self.crops = (
             np.ndarray(shape, kind, memory, sum(sizes[:place])) for place, (shape, kind) in enumerate(parts)
         )
 
@@ -60,6 +62,9 @@ class BatchWriter:
         self.shards, self.pipeline, self.file = shards, pipeline, _nameless_file()
         self.batch_size, self.effect_columns = batch_size, effect_columns
         self.leaves_warps = False
+        self._masks = shards.masks if isinstance(shards, MaskedImages) else None
+        self._mask_pipeline = MaskPipeline(pipeline)
+        self.planes = 0 if self._masks is None else self._masks.shape[1] + 1
         self._buffers: dict[int, Buffer] = {}
 
     def fill(self, item: WorkItem) -> None:
@@ -80,8 +85,11 @@ class BatchWriter:
 
     def _fill_one(self, buffer: Buffer, place: int, row: int, augment: bool) -> None:
         image = self.shards.image(row)
-        if augment:
-            effects = buffer.effects[place] if self.effect_columns else None
+        effects = buffer.effects[place] if self.effect_columns else None
+        if augment and self._masks is not None:
+            into = buffer.images[0, place], buffer.targets[place], effects
+            self._mask_pipeline.augment(image, self._masks[row], int(buffer.seeds[place]), *into)
+        elif augment:
             warp = buffer.warps[place] if self.leaves_warps else None
             self.pipeline.augment(image, int(buffer.seeds[place]), buffer.images[0, place], effects, warp)
         else:

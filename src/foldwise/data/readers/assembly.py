@@ -4,9 +4,9 @@ import posixpath
 import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
@@ -22,13 +22,13 @@ from foldwise.data.readers.dicom import DicomReader, header_of, places_in
 from foldwise.data.readers.reader import reader_for
 from foldwise.data.readers.slices import in_order, sampled
 from foldwise.data.readers.source import Series, Source
-from foldwise.data.readers.tiff import is_tiff, open_slide
+from foldwise.data.readers.tiff import Level, downscaled_slide, is_tiff, open_slide
 from foldwise.data.readers.tiles import InMemory, best_tiles
 from foldwise.data.readers.values import AXES, KeyNeeded, Stack, UnreadableImage, Values, conform
 from foldwise.data.readers.workers import DecodePool
 
 _HEADERS_A_JOB = 64
-_FULL_SIZE = 2**31
+FULL_SIZE = 2**31
 _importing = threading.Lock()
 
 
@@ -50,6 +50,31 @@ class RowReader:
 
     def read(self, row: int) -> Decoded:
         """Raises UnreadableImage."""
+        options = self.source.options
+        if not options.downscale:
+            return self._read(row)
+        if name := self._slide_name(row):
+            with self._slide(name, options) as levels:
+                image, filled = downscaled_slide(levels[0], options)
+        else:
+            whole, filled, _ = replace(self, size=FULL_SIZE)._read(row)
+            image = pixels.downscaled(whole, options.downscale)
+        return Decoded(pixels.shrink(image, self.size), filled)
+
+    def own_size(self, row: int) -> tuple[int, int]:
+        """The height and the width before any shrinking. Raises UnreadableImage."""
+        if self.source.options.downscale and (name := self._slide_name(row)):
+            with self._slide(name, self.source.options) as levels:
+                return levels[0].shape[:2]
+        return pixels.plane_of(replace(self, size=FULL_SIZE)._read(row).image)
+
+    def _slide_name(self, row: int) -> str | None:
+        names, is_hooked = self.source.names(row), isinstance(self.source.options, HookedImages)
+        return (
+            names[0] if len(names) == 1 and not is_hooked and is_tiff(self.source.read(names[0], 4)) else None
+        )
+
+    def _read(self, row: int) -> Decoded:
         options = self.source.options
         if isinstance(options, HookedImages):
             return self._through_hook(row, options)
@@ -121,12 +146,17 @@ class RowReader:
         cut = partial(best_tiles, tile=options.tile, count=options.items, size=self.size)
         if not is_tiff(self.source.read(name, 4)):
             alone = options.model_copy(update={"items": None})
-            whole = self._decode(name, self.source.read(name), alone, _FULL_SIZE)
+            whole = self._decode(name, self.source.read(name), alone, FULL_SIZE)
             return Stack(pixels.shrink(cut([InMemory(whole.pixels[0])]), self.size), whole.filled)
+        with self._slide(name, options) as levels:
+            return conform(Values(cut(levels), AXES, are_chosen=True), self.size, options)
+
+    @contextmanager
+    def _slide(self, name: str, options: ImageOptions) -> Iterator[list[Level]]:
         with self.source.on_disk(name) as path, self.source.blaming(name):
             try:
                 with open_slide(path, options) as levels:
-                    return conform(Values(cut(levels), AXES, are_chosen=True), self.size, options)
+                    yield levels
             except (FoldwiseError, MemoryError):
                 raise
             except Exception as error:

@@ -22,6 +22,11 @@ def shrink(image: np.ndarray, size: int) -> np.ndarray:
     return resize(image, shrunk_shape(*plane_of(image), size))
 
 
+def downscaled(image: np.ndarray, times: int) -> np.ndarray:
+    height, width = plane_of(image)
+    return resize(image, (-(-height // times), -(-width // times)))
+
+
 def plane_of(image: np.ndarray) -> tuple[int, int]:
     """The height and the width, which follow the items if there are any."""
     return image.shape[image.ndim == 4], image.shape[1 + (image.ndim == 4)]

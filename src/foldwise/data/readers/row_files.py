@@ -3,6 +3,8 @@
 import fnmatch
 import posixpath
 from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
@@ -27,6 +29,7 @@ class RowFiles(Source):
         self._paths = self._paths_by_row()
         wanted = sorted({path for row in self._paths for series in row for path in series if path})
         self._files = self._resolve(wanted, listing)
+        self._around = _neighbours(listing, self.options.neighbours or 0)
         self._is_hooked = isinstance(self.options, HookedImages)
         # A hook may need no file at all, as when the pixels are in a column.
         self._needs_no_files = self._is_hooked and not self.options.files and not self._files
@@ -42,6 +45,8 @@ class RowFiles(Source):
             raise UnreadableImage(self.why_missing(row))
         if self._needs_no_files:
             return []
+        if self._around and len(own := self._files[self._paths[row][0][0]]) == 1:
+            return [[[name] for name in self._around[own[0]]]]
         return [[self._files[path] for path in paths] if all(paths) else [] for paths in self._paths[row]]
 
     def digest(self, row: int) -> int:
@@ -129,6 +134,17 @@ class RowFiles(Source):
         # A DICOM file often has no extension.
         others = [name for name in names if not name.lower().endswith(_BESIDE_SLICES)]
         return images_among(names) if any(map(is_image, names)) else others
+
+
+def _neighbours(names: Iterable[str], reach: int) -> dict[str, list[str]]:
+    """Each file between those before and after it in its folder. At either end, the last is repeated."""
+    folders, around = defaultdict(list), dict[str, list[str]]()
+    for name in sorted(names, key=by_numbers) if reach else ():
+        folders[posixpath.dirname(name), posixpath.splitext(name)[1]].append(name)
+    for files in folders.values():
+        padded = files[:1] * reach + files + files[-1:] * reach
+        around |= {name: padded[at : at + 2 * reach + 1] for at, name in enumerate(files)}
+    return around
 
 
 def source_for(folder: ImageFolder, cache: Path | None, options: ImageOptions) -> Source:

@@ -103,6 +103,10 @@ class Source:
     def names(self, row: int) -> list[str]:
         return [name for series in self.series(row) for channel in series for name in channel]
 
+    def own_name(self, row: int) -> str:
+        """The row's first file, not counting its neighbours. Empty if it has none."""
+        return next(iter(self.names(row)[self.options.neighbours or 0 :]), "")
+
     def fetch(self, row: int, limit: int = -1) -> bytes:
         """Of the row's first file."""
         return self.read(self.names(row)[0], limit)

@@ -12,12 +12,14 @@ import numpy as np
 
 from foldwise.config.images import ImageOptions
 from foldwise.core.plugins import import_extra
+from foldwise.data.readers.pixels import downscaled
 from foldwise.data.readers.reader import check_bytes
-from foldwise.data.readers.values import Values
+from foldwise.data.readers.values import Values, conform
 
 _AXES = {"Y": "y", "X": "x", "S": "channel", "C": "channel", "Z": "item", "T": "item"}
 _SAME_PROPORTIONS = 0.02
 _PLAIN_ROWS = 64
+_BAND_ROWS = 512
 
 
 def is_tiff(data: bytes) -> bool:
@@ -105,6 +107,18 @@ def open_slide(path: Path, options: ImageOptions) -> Iterator[list[Level]]:
             if is_alike and stretch <= max(_SAME_PROPORTIONS * first.imagelength, 1 + height / width):
                 levels.append(Level(pages, options))
         yield levels
+
+
+def downscaled_slide(level: Level, options: ImageOptions) -> tuple[np.ndarray, int]:
+    """All of it, and how many of its values were not finite. One band at a time is at the full size."""
+    times, (height, width, _), stored = options.downscale or 1, level.shape, options.stored
+    step, filled = times * -(-max(level.block[0], _BAND_ROWS) // times), 0
+    out = np.empty(stored.shape(-(-height // times), -(-width // times)), stored.dtype)
+    for top in range(0, height, step):
+        band = conform(Values(level.region(top, 0, step, width), ("y", "x", "channel")), step, options)
+        out[top // times : (top + step) // times] = downscaled(band.pixels[0], times)
+        filled += band.filled
+    return out, filled
 
 
 def _opened(file: Path | io.BytesIO) -> Any:

@@ -54,7 +54,7 @@ class ShardStore:
         )
         """Those that the config allows, the fastest first."""
         self._is_deep = spec.options.stored.dtype != "uint8"
-        if self._is_deep:
+        if self._is_deep or spec.resize == "tile":  # A tile must not cost the decoding of a slide.
             self.storages = ("raw",)
 
     @cached_property
@@ -107,6 +107,7 @@ class ShardStore:
         if len(self.storages) == 1:
             storage = self.storages[0]
             cause = "JPEG holds only 8 bits" if self._is_deep else "shards.storage says so"
+            cause = "tiles are cut from them" if self.spec.resize == "tile" else cause
             why = f"{cause} (about {console.size(needed[storage])})"
         elif needed["raw"] > free * _RAW_SHARE_OF_DISK:
             why = f"raw pixels would take about {raw} and {disk} is free; {as_jpeg}"
@@ -116,7 +117,7 @@ class ShardStore:
             storage = "raw"
             why = f"it feeds fastest, and about {raw} fits the {disk} of free disk and {ram} of memory"
         if needed[storage] > free:
-            can_compress = storage == "raw" and not self._is_deep
+            can_compress = storage == "raw" and not self._is_deep and self.spec.resize != "tile"
             smaller = "set shards.storage=jpeg" if can_compress else "lower shards.size"
             raise FoldwiseError(
                 f"{self.home}: the shards need about {console.size(needed[storage])}; "

@@ -14,6 +14,7 @@ from foldwise.data.competition import Competition
 from foldwise.data.tables.extra import extra_part
 from foldwise.data.tables.infer_columns import infer_id, infer_targets, likely_group
 from foldwise.data.tables.layout import CLASS_FOLDER_COLUMNS, Layout
+from foldwise.data.tables.masks import masked_part, sized
 from foldwise.data.tables.part import DICOM_GROUP, Part, groups_of, joined, make_part
 from foldwise.data.tables.sources import from_records, pivoted, with_groups
 from foldwise.data.tables.table import clean_ids, looks_long, open_table, remapped, widen, without_pixels
@@ -57,15 +58,23 @@ def load_competition(wanted: TaskConfig, root: str, cache: Path, metadata: Seque
         table = with_groups(table, id_column, wanted.pattern)
     columns = table.columns
     test_table = tidy_test_table(wanted, layout, sample, columns)
-    table, wide = _wide(wanted, table, test_table)
 
-    table, task, values = _labelled(wide, layout, table, sample, test_table, from_names, warnings)
-    images = images or layout.images(table[task.id], "train", _IMAGES)
-    train = make_part(table, task, Labels.of(values), wanted.group, root, images or "train_images", _IMAGES)
+    if wanted.has_masks:
+        train, task = masked_part(wanted, layout, table, sample, images, cache, warnings)
+        images = train.folder.path
+    else:
+        table, wide = _wide(wanted, table, test_table)
+        table, task, values = _labelled(wide, layout, table, sample, test_table, from_names, warnings)
+        images = images or layout.images(table[task.id], "train", _IMAGES)
+        train = make_part(
+            table, task, Labels.of(values), wanted.group, root, images or "train_images", _IMAGES
+        )
     extras = [extra_part(wanted, number, layout, task, columns) for number in range(len(wanted.extra))]
     train = with_answers(train, task, wanted, scored=True)
     extras = [with_answers(extra, task, wanted, scored=False) for extra in extras]
     test = unlabelled_part(wanted, layout, task, sample, test_table)
+    if test and task.masks:
+        test = sized(test, wanted, cache)
 
     has_columns = test_table is not None and len(test_table.columns) > 1
     found = {
@@ -111,7 +120,7 @@ def _from_folder(
     id_column = wanted.id or asked[0]
     if folder and (records := from_records(layout, folder)):
         return wanted.train_images or folder, records, False
-    if wanted.pattern:
+    if wanted.pattern or wanted.has_masks:
         paths = layout.listed_images(folder := folder or layout.named_folder("train") or ".", _IMAGES)
         frame = pd.DataFrame({id_column: paths}, range(1, len(paths) + 1), dtype=object)
         return folder, Table(layout.root.show(folder), frame), True

@@ -14,6 +14,7 @@ from foldwise.data.competition import Competition
 from foldwise.data.tables.hooks import SUBMISSION, TABLES, shaped, tidied
 from foldwise.data.tables.layout import Layout
 from foldwise.data.tables.part import Part, make_part
+from foldwise.data.tables.sources import with_groups
 from foldwise.data.tables.table import clean_ids, find_ids, open_table, remapped, without_pixels
 from foldwise.data.tables.ties import answer_names, with_answers
 from foldwise.targets import target_for
@@ -95,6 +96,8 @@ def unlabelled_part(
         table = Table(
             layout.root.show(images), pd.DataFrame({task.id: ids}, range(1, len(ids) + 1), dtype=object)
         )
+    if config.pattern and task.masks:  # Its groups are no labels here, and may name the files.
+        table = with_groups(table, task.id, config.pattern)
     images = images or layout.images(table[task.id], "test", _KEY) or "test_images"
     labels = Labels.unknown(len(table), len(task.outputs))
     part = make_part(table, task, labels, config.group, layout.location, images, _KEY)

@@ -15,6 +15,7 @@ from foldwise.inference.pacing import Effort, Timing
 from foldwise.kaggle.mounts import is_rerun
 from foldwise.kaggle.offline.records import BundleRecord
 from foldwise.kaggle.offline.replicas import Replicas
+from foldwise.targets import target_for
 
 _WARM_UP_SHARE = 0.05
 
@@ -25,7 +26,7 @@ class Inference:
         self.replicas = Replicas({m.name: m.verified_checkpoints(folder) for m in bundle.members})
         self._chunk = self.replicas.chunk
         self._efforts = bundle.full_efforts()
-        self._prior, self._kept = np.array(bundle.prior), bundle.task.top_k
+        self._prior, self._kept = target_for(bundle.task).as_prediction(bundle.prior), bundle.task.top_k
         self._values: dict[str, list[Values]] = {name: [] for name in self._efforts}
         """A chunk at a time."""
         self.done = 0

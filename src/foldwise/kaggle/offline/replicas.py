@@ -38,7 +38,8 @@ class Replicas(ExitStack):
         self.plan = all_cores()
         self._replicas = [self._load(checkpoints, core) for core in range(self.plan.cores)]
         self.specs = {name: models[0].spec.input for name, models in self._replicas[0].models.items()}
-        self.chunk = BATCH * self.plan.cores
+        self._share = min(spec.rows_at_once(BATCH) for spec in self.specs.values())
+        self.chunk = self._share * self.plan.cores
 
     def read_from(self, files: DecodedFiles) -> None:
         for replica in self._replicas:
@@ -46,7 +47,7 @@ class Replicas(ExitStack):
 
     def predict(self, name: str, effort: Effort, rows: range, columns: pd.DataFrame, kept: int = 0) -> Values:
         """One member's predictions for at most `chunk` rows."""
-        shares = np.split(np.array(rows), range(BATCH, len(rows), BATCH))
+        shares = np.split(np.array(rows), range(self._share, len(rows), self._share))
         jobs = [
             each.thread.submit(
                 predict,
