@@ -36,7 +36,7 @@ def settle_choices(context: WorkerContext, job: Job, fit: Fit, data: FoldData) -
     if not isinstance(device, NativeDevice):
         return None
     plan, earlier = device.plan, device.peers.broadcast(_earlier(job, fit, device))
-    precision = device.usable_precision(earlier and earlier.precision)
+    precision = device.usable_precision(earlier.precision if earlier else None)
     if precision != device.usable_precision(None):
         _say_once(context, job, "precision", f"Going on in {precision}, as earlier in this run.")
     begin = partial(device.begin, job.run.path, precision)

@@ -214,7 +214,7 @@ def parents_named(train: TrainConfig) -> list[tuple[str, str]]:
 
 def parent_contents(own: RunFolder, train: TrainConfig) -> dict[str, str]:
     """The checksum of each model that could be taken from. A parent that is gone has none."""
-    contents = {}
+    contents: dict[str, str] = {}
     for key, name in parents_named(train):
         with suppress(InputError):
             run = own.beside(name)

@@ -28,7 +28,7 @@ class ResidentShards:
         sizes = np.array([shards.stored_bytes(row) // channels for row in range(len(shards))])
         self._starts = np.cumsum(sizes) - sizes
         self._pixels = torch.empty((sizes.sum(), channels), dtype=torch.uint8, device=device.target)
-        for row in np.flatnonzero(sizes):
+        for row in np.flatnonzero(sizes).tolist():
             place = self._pixels[self._starts[row] :][: sizes[row]]
             place.copy_(torch.tensor(shards.image(row)).flatten(0, 1))
 
