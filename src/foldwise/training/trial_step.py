@@ -90,11 +90,12 @@ def _step(recipe: Recipe, data: FoldData, device: Device) -> tuple[Network, Crit
         with _blaming(InputError, problem, remedy), torch.no_grad():
             network.all_logits(place(images[..., : small.height, : small.width]), place(inputs[1]))
     if device.plan.is_xla:  # Tracing finds the shapes that XLA refuses, and compiles nothing.
-        with (
-            _blaming(ModelError, f"model: XLA cannot run {name} at {recipe.input.size_text}"),
-            torch.no_grad(),
-        ):
-            device.place(network.eval())(*map(device.put, inputs))
+        device.place(network.eval())
+        for spec in (recipe.input, *smaller_inputs(recipe)):
+            kind, key = (ModelError, "model") if spec == recipe.input else (InputError, "train.progressive")
+            problem = f"{key}: XLA cannot run {name} at {spec.size_text}"
+            with _blaming(kind, problem, "Raise it, or remove it."), torch.no_grad():
+                network(device.put(images[..., : spec.height, : spec.width]), *map(device.put, inputs[1:]))
     return network, criterion
 
 

@@ -138,7 +138,8 @@ class Frame(NamedTuple):
         start = (pixels.ctypes.data - stored.ctypes.data) // stored.strides[1]
         matrix = cv2.invertAffineTransform((_CORNER_TO_CENTRE @ self.matrix @ _CENTRE_TO_CORNER)[:2])
         fill = [min(max(round(level), 0), 255) for level in border.fill]
-        return Warp(start, stored.shape[1], *pixels.shape[:2], border.mode, *matrix.ravel().tolist(), *fill)
+        window = start, stored.shape[1], *pixels.shape[:2]
+        return Warp._make([*window, border.mode, *matrix.ravel().tolist(), *fill])
 
     def _aliases(self) -> bool:
         return bool(np.hypot(*self.matrix[:2, :2]).min() * _ALIASING_SHRINK < 1)
