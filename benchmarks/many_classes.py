@@ -20,7 +20,7 @@ def measure(bench: Bench) -> list[Result]:
     small, large = (_peak(_config(bench, *size)) for size in ((60, 3), (rows, classes)))
     what = f"private host memory from folds to report, {classes:,} classes on {rows:,} rows"
     detail = f"{console.size(large)} against {console.size(small)}"
-    return [Result(what, "3 classes on 60 rows", (large - small) / 1e9, " GB more", at_most=1, detail=detail)]
+    return [Result(what, "3 classes on 60 rows", (large - small) / 1e9, "GB more", at_most=1, detail=detail)]
 
 
 def network(num_classes: int) -> nn.Module:
