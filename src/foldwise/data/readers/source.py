@@ -169,6 +169,12 @@ class Source:
         cache = self._cache and self._cache / f"digests-{key_of(self.place)}.npz"
         return read_digests(self.digest, self.stamps, cache, remote=self.is_remote)
 
+    def listed(self) -> list[tuple[str, FileInfo] | None]:
+        """Each row's first file, as the folder lists it now."""
+        listing = self._list(self._cache) if len(self.sizes) else {}
+        names = (self.own_name(row) if size >= 0 else None for row, size in enumerate(self.sizes))
+        return [(name, listing[name]) if name in listing else None for name in names]
+
     def show(self, row: int) -> str:
         return self.show_file(self.names(row)[0] if self.sizes[row] >= 0 else self.folder.ids[row])
 

@@ -19,6 +19,7 @@ from foldwise.core.files import atomic, locked
 from foldwise.core.records import Record
 from foldwise.data.readers import ImageFiles, UnreadableImage
 from foldwise.data.readers.photo import is_plain_jpeg
+from foldwise.data.shards.format1 import Format1Sources
 from foldwise.data.shards.shard_set import (
     ALIGNMENT,
     ENTRY_TYPE,
@@ -163,11 +164,14 @@ def _write(
 
 def _reusable(folder: Path, files: ImageFiles, shards: list[range]) -> dict[int, ShardRecord]:
     """The record of each shard that need not be packed again, by its number."""
-    records = {}
+    records, earlier = {}, Format1Sources(files)
     for number, rows in enumerate(shards):
-        record = _find(ShardRecord, path := shard_path(folder, number))
-        if not record or record.source != files.version(rows):
+        if not (record := _find(ShardRecord, path := shard_path(folder, number))):
             continue
+        if record.source != (source := files.version(rows)):
+            if not earlier.made(path, rows, record.source):
+                continue
+            (record := record.model_copy(update={"source": source})).save(path.with_suffix(".json"))
         if not _is_sound(path, record):
             console.warn(f"{path} is missing, cut short or damaged, so it will be packed again.")
             continue
