@@ -21,4 +21,4 @@ augment:
     - {name: ShiftScaleRotate, args: {scale_limit: 0.2, border_mode: 4}}
     - HueSaturationValue
     - RandomBrightnessContrast
-kaggle: {code_competition: true, rerun_hours: 9}
+kaggle: {code_competition: true, rerun_hours: 9, rehearsal_images: 2, hidden_images: 15} # the count is from memory

@@ -15,10 +15,17 @@ from workbench import FOLD_0, train_here, work_here
 import foldwise
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import RunRecord
+from foldwise.data.readers import ImageFiles
+from foldwise.data.tables import load_test
 from foldwise.kaggle.mounts import ROOT_VARIABLE
+from foldwise.kaggle.offline.rehearsal import write_hidden_set
+from foldwise.session import Session
 
 SIZES = {"hippocampus": (24, 17), "uw-madison": (24, 17), "severstal": (16, 100), "hubmap": (161, 235)}
 LEARNS = ["train={epochs: 6, lr: 0.01, warmup_epochs: 0.5}", "model.decoder={name: unet, args: {width: 4}}"]
+
+
+PIXELWISE = ["model={name: 'miniatures_masks:pixelwise', decoder: null, presence: false}", "train.lr=0.1"]
 
 
 def read(path):
@@ -53,8 +60,7 @@ def test_a_miniature_gives_a_submission_and_its_loose_files_the_same_masks(name,
 def test_it_learns_where_the_boxes_are_and_every_verb_works(resize, tmp_path, monkeypatch):
     work_here(monkeypatch)
     shape, views = (30, 44), ["predict.tta=dihedral", "augment.transforms=[RandomRotate90, HorizontalFlip]"]
-    model = "model={name: 'miniatures_masks:pixelwise', decoder: null, presence: false}"
-    options = [model, *views, f"train={{resize: {resize}, epochs: 4, lr: 0.1}}", "task.metric=dice"]
+    options = [*PIXELWISE, *views, f"train={{resize: {resize}, epochs: 4}}", "task.metric=dice"]
     config = miniature("salt-small", tmp_path, *options, count=24, shape=shape)
     result = foldwise.run(config)
     assert result["score"] > 0.85 and len(result["thresholds"]) == 2
@@ -63,7 +69,7 @@ def test_it_learns_where_the_boxes_are_and_every_verb_works(resize, tmp_path, mo
     assert np.mean(np.not_equal(truth, said)) < 0.03
 
     page = Path(foldwise.report(config)["path"]).read_text()
-    assert "Best masks" in page and "least area" not in page.partition("Best masks")[0]
+    assert "Best masks" in page and "Green is found" in page
     assert foldwise.runs(config)["runs"][0]["score"] == pytest.approx(result["score"])
     models, file = (
         foldwise.load(tmp_path / "data/runs/salt-small"),
@@ -102,6 +108,26 @@ def test_runs_of_other_sizes_blend_and_the_bundle_gives_the_same_submission(tmp_
         [pixels_of(text, (24, 17), "rows") for text in each.predicted] for each in (written, again)
     )
     assert np.mean(np.not_equal(ours, theirs)) < 0.01  # Stored, each fold's probabilities were rounded.
+
+
+@pytest.mark.parametrize("name", ["uw-madison", "severstal", "hubmap"])
+def test_a_rehearsal_lays_its_rows_out_as_the_competition_does(name, tmp_path):
+    session = Session(miniature(name, tmp_path))
+    task = session.config.task
+    write_hidden_set(task, session.root, session.competition, 5, tmp_path / "hidden")
+    hidden = load_test(task, str(tmp_path / "hidden"), session.competition.task)
+    assert (ImageFiles(hidden.folders, task.images).sizes > 0).tolist() == [True] * 5
+
+
+def test_an_image_that_is_skipped_gets_an_empty_mask(tmp_path, monkeypatch):
+    work_here(monkeypatch)
+    config = miniature("salt-small", tmp_path, "task.on_missing=skip", *PIXELWISE)
+    for part, ids in {"train": ("001abc", "002abc"), "test": ("013abc", "014abc")}.items():
+        (tmp_path / f"competition/{part}/images/{ids[0]}.png").unlink()
+        (tmp_path / f"competition/{part}/images/{ids[1]}.png").write_bytes(b"not a picture")
+    result = foldwise.run(config)
+    assert result["rows"] == 12 and 0 < result["score"] <= 10 / 12
+    assert read(result["submission"]).rle_mask[1:3].tolist() == ["", ""]
 
 
 def test_the_doctor_tries_masks_and_a_stopped_run_resumes_to_the_same_bits(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
 """Run lengths and stored probabilities, against plain arrays."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 import pytest
@@ -93,3 +95,17 @@ def test_predictions_are_averaged_and_stored_under_any_id(tmp_path):
     assert read.folds.tolist() == [0, 1]
     for cell, plain in zip(read.values[:, 0], [maps[0], (maps[1] + maps[2]) / 2], strict=True):
         np.testing.assert_allclose(cell.pixels(), plain, atol=1.01 / 255)
+
+
+def test_predictions_as_they_were_first_stored_still_open():
+    task = Task(
+        id="id",
+        kind="segmentation",
+        outputs=("a", "b"),
+        targets=("rle",),
+        metric="dice",
+        masks=MaskFormat(order="rows"),
+    )
+    read = Predictions.load(Path(__file__).parents[1] / "formats/format2/masks/oof.csv", task)
+    assert (read.ids.tolist(), read.folds.tolist()) == (["x"], [3])
+    assert [Decision(cell).mask("rows").text() for cell in read.values[0]] == ["1 2 5 2", ""]

@@ -10,6 +10,7 @@ from foldwise.config.recipe import Recipe
 from foldwise.config.training import DeviceConfig
 from foldwise.core import console, host
 from foldwise.core.files import free_bytes
+from foldwise.data.augment.masks import by_tile
 from foldwise.data.batch import steps_per_epoch
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
@@ -120,7 +121,7 @@ def projected_seconds(work: Workload, competition: Competition, feed: FeedSpeed,
     """Training, validation after each epoch, and the predictions with TTA. Packing is left out."""
     recipe, split = work.recipe, work.folds.split(0)
     train, valid, test = (
-        steps_per_epoch(len(rows), recipe.train.batch_size)
+        steps_per_epoch(len(by_tile(rows, competition.labels.masks, recipe.input)), recipe.train.batch_size)
         for rows in (split.train, split.valid, competition.test)
     )
     loading = work.at_once * recipe.train.batch_size / feed.images_per_second

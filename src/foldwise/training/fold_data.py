@@ -1,6 +1,5 @@
 """What one fit learns from: its rows, their targets and their metadata."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from foldwise.config.recipe import Recipe
 from foldwise.core import console, plugins, top_k
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.table import Table
-from foldwise.data.augment.masks import made_up_targets
+from foldwise.data.augment.masks import by_tile, made_up_targets
 from foldwise.data.augment.scaling import statistics
 from foldwise.data.competition import Competition
 from foldwise.modeling.spec import Metadata, ModelSpec
@@ -51,19 +50,12 @@ def fold_data_for(job: Job, fit: Fit) -> FoldData:
     split = job.folds.split(fit.fold)
     labels, taught = _with_pseudo_labels(job, job.sources[fit])
     train = np.concatenate([split.train, taught])
-    if job.recipe.input.resize == "tile":
-        train = train.repeat([_tiles_in(job, row) for row in train])
+    train = by_tile(train, labels.masks, job.recipe.input)
     data = _fold_data(job.recipe, job.competition, train[job.shards.usable[train]], split.valid, labels)
     if job.recipe.input.scale != "train":
         return data
     mean, std = (tuple(each.tolist()) for each in statistics(job.shards, data.train, job.recipe.input))
     return replace(data, spec=data.spec.model_copy(update={"mean": mean, "std": std}))
-
-
-def _tiles_in(job: Job, row: int) -> int:
-    """An epoch draws as many as would cover the image."""
-    (height, width, _), spec = job.shards.image(row).shape, job.recipe.input
-    return math.ceil(height / spec.height) * math.ceil(width / spec.width)
 
 
 def trial_data(recipe: Recipe, competition: Competition) -> FoldData:

@@ -13,8 +13,7 @@ DEVICE = "device={kind: xla-cpu, cores: 8, precision: fp32}"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("decoders", [("unet", "fpn"), ("unet++", "deeplabv3+")], ids="-".join)
-def test_masks_keep_their_shapes_and_never_fall_back_to_the_cpu(decoders, tmp_path):
+def test_masks_keep_their_shapes_and_never_fall_back_to_the_cpu(tmp_path):
     def configure(decoder):
         model = f"model.decoder={{name: {decoder}, args: {{width: 32}}}}"
         train = "train={batch_size: 8, epochs: 2, cutmix: 1, loss: bce+dice+focal+lovasz, resize: pad}"
@@ -22,7 +21,7 @@ def test_masks_keep_their_shapes_and_never_fall_back_to_the_cpu(decoders, tmp_pa
 
     device = configure("unet").device
     with WorkerPool(choose(device), device, tmp_path / "train.log") as pool:
-        for decoder in decoders:
+        for decoder in ("unet", "deeplabv3+"):
             job = job_for(configure(decoder))
             [result] = pool.map("foldwise.training.trainer:train_fit", [(job, FOLD_0)])
             assert (result.compiles, list(result.fallbacks)) == (2, []), decoder

@@ -3,6 +3,7 @@
 A row's targets are planes of uint8: one for each class, and a last one that is 0 on padding.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
@@ -19,6 +20,7 @@ from foldwise.data.augment.host import HostStep
 from foldwise.data.augment.pipeline import Pipeline
 from foldwise.data.augment.scaling import scaled
 from foldwise.data.batch import Crop, Images
+from foldwise.data.readers.pixels import shrunk_shape
 
 _FOREGROUND_SHARE = 0.5
 """Of the tiles, which are placed on a mask. The others fall anywhere."""
@@ -93,6 +95,19 @@ def planes_of(masks: Sequence[Mask], stored: Shape, box: Box) -> np.ndarray:
         pixels = mask.region(*low.tolist(), *(high - low).tolist()) * np.uint8(255)
         planes[..., number] = cv2.resize(pixels, (box[3], box[2]), interpolation=cv2.INTER_AREA)
     return planes
+
+
+def by_tile(rows: np.ndarray, masks: np.ndarray | None, spec: InputSpec) -> np.ndarray:
+    """Each row as often as an epoch draws it: once, or once for each of the tiles that would cover it."""
+    if masks is None or spec.resize != "tile":
+        return rows
+
+    def tiles(shape: Shape) -> int:
+        height, width = (max(math.ceil(side / (spec.options.downscale or 1)), 1) for side in shape)
+        height, width = shrunk_shape(height, width, spec.stored_size)
+        return math.ceil(height / spec.height) * math.ceil(width / spec.width)
+
+    return rows.repeat(np.array([tiles(mask.shape) for mask in masks[rows, 0]], np.int64))
 
 
 def made_up_targets(rows: int, classes: int, size: Sequence[int]) -> np.ndarray:

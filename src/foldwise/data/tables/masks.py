@@ -111,7 +111,7 @@ def masked_part(
 
 
 def sized(part: Part, config: TaskConfig, cache: Path) -> Part:
-    """With an empty mask of each image's size. The files of one folder are the slices of one scan."""
+    """With an empty mask of each image's size. The files of one folder and group make a scan."""
     source = source_for(part.folder, cache, config.image_options)
     sizes = own_sizes(source, cache)
     if not sizes.any() and part.folder.config_key == _IMAGES:
@@ -123,7 +123,7 @@ def sized(part: Part, config: TaskConfig, cache: Path) -> Part:
     names = [source.own_name(row) if size.all() else "" for row, size in enumerate(sizes)]
     masks, depths = np.empty(part.labels.shape, object), Counter[str]()
     for row in sorted(range(len(names)), key=lambda row: by_numbers(names[row])):
-        volume = f"{source.place}/{posixpath.dirname(names[row])}"
+        volume = posixpath.join(part.folder.path, posixpath.dirname(names[row]), part.groups[row])
         masks[row] = Mask((int(sizes[row, 0]), int(sizes[row, 1])), volume=volume, depth=depths[volume])
         depths[volume] += 1
     return replace(part, labels=replace(part.labels, masks=masks))

@@ -52,6 +52,9 @@ def write_hidden_set(
     if test is not None and test.name == config.test_images:
         numbers, test = 1 + np.arange(count), None  # Such a table's rows may be known only by their number.
     ids, models = [f"{number}{extension(sample.images[0])}" for number in numbers], sample.images
+    if config.pattern and competition.task.masks:  # An id must go on naming its files.
+        models = np.resize(pd.unique(models), count)
+        ids = [f"{number}_{model}" for number, model in zip(numbers, models, strict=True)]
     with explained_disk_errors(target):
         if sample.listed and test is not None and {sample.id, competition.task.id} <= set(test.columns):
             _write_listed(sample, test, ids, target)
