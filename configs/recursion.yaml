@@ -9,7 +9,8 @@ task:
   test_images: test
   id: id_code
   target: sirna
-  group: experiment # the test wells are from other experiments
+  hooks: {tables: recursion.py:batches}
+  group: batch # the experiment, as the test wells are from other ones
   kind: multiclass
   metric: accuracy
   images:
