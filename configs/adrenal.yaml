@@ -9,18 +9,21 @@ task:
   target: mass
   kind: binary
   metric: auc
+  hooks: {pixels: adrenal.py:thickness}
   images:
     axes: [item, y, x]
     channels: 1
-    middle: 0.75 # holds 99% of the glands' voxels
-    items: 24
+    middle: 0.75 # with the hook's crop, this holds nearly all of every gland
+    items: 16
+    scale: train
 shards: {size: 24}
 model:
   name: resnet10t
   args: {stem_type: deep, stem_width: 8, channels: [16, 32, 48, 64]}
   items: 3d
+  pooling: gem
   pretrained: false
-train: {image_size: 24, epochs: 12, batch_size: 32, lr: 3.0e-3, weight_decay: 0.05}
+train: {image_size: 24, epochs: 25, batch_size: 32, lr: 3.0e-3, weight_decay: 0.05}
 augment:
   transforms:
     - HorizontalFlip
