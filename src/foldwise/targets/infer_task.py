@@ -12,6 +12,7 @@ from foldwise.config.task import TaskConfig
 from foldwise.core.errors import InputError
 from foldwise.core.table import MISSING, Table, are_numbers, are_whole, plain
 from foldwise.metrics.formulas import BUILT_IN
+from foldwise.metrics.masks import MASK_METRICS
 from foldwise.targets import kinds, metric_for, target_for
 from foldwise.targets.compact import top_k_for
 from foldwise.targets.labels import (
@@ -27,6 +28,7 @@ from foldwise.targets.order import check_order
 
 _AMOUNT = re.compile(r"-?(\d{1,3}([\s.,']\d{3})+|\d+)([.,]\d+)?")
 _MOST_OBVIOUS_CLASSES = 20
+_FEWEST_RUNS = 10
 
 
 def infer_task(config: TaskConfig | ScoredHead, id_column: str, columns: LabelColumns) -> Task:
@@ -58,6 +60,11 @@ def _kind_for(config: TaskConfig | ScoredHead, columns: LabelColumns) -> str:
     known = BUILT_IN.get(config.metric.name) if config.metric else None
     if columns.new_label:
         return "identification"
+    if (config.metric and config.metric.name in MASK_METRICS) or _are_runs(columns.table[columns.names[0]]):
+        raise InputError(
+            f'{columns.table.name}: "{columns.names[0]}" seems to hold masks, which are never inferred.',
+            "Set task.kind=segmentation and task.masks.order, as in docs/masks.md. Or set another kind.",
+        )
     if config.bounds:
         return "regression"
     if known and len(only := [name for name, kind in kinds().items() if known.fits(kind)]) == 1:
@@ -66,6 +73,13 @@ def _kind_for(config: TaskConfig | ScoredHead, columns: LabelColumns) -> str:
         is_soft = config.metric and config.metric.name == kinds()["soft"].default_metric
         return "soft" if is_soft else _kind_of_columns(columns.table, columns.names)
     return _kind_of_column(columns, config.metric)
+
+
+def _are_runs(cells: np.ndarray) -> bool:
+    """Whether the lists are all of whole numbers in pairs, and some are long."""
+    lists = [words for text in cells[:1000] if len(words := text.split()) > 1]
+    in_pairs = all(len(words) % 2 == 0 and "".join(words).isdigit() for words in lists)
+    return in_pairs and any(len(words) >= 2 * _FEWEST_RUNS for words in lists)
 
 
 def may_be_long(config: TaskConfig, train: Table, targets: tuple[str, ...]) -> bool:

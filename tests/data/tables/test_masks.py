@@ -7,6 +7,8 @@ import pytest
 from miniatures_masks import drawn, miniature
 
 from foldwise import InputError
+from foldwise.config.task import TaskConfig
+from foldwise.data.tables import load_competition
 from foldwise.session import Session
 
 FILES = "task.masks.files=train/masks/{id}.png"
@@ -45,6 +47,12 @@ def test_runs_and_files_give_the_same_masks(keys, tmp_path):
 def test_a_convention_is_never_guessed_and_no_key_is_ignored(keys, message, tmp_path):
     with pytest.raises(InputError, match=message):
         masks_of(miniature("salt", tmp_path, *keys))
+
+
+def test_runs_are_not_taken_for_lists_of_labels(tmp_path):
+    task = miniature("salt", tmp_path).task
+    with pytest.raises(InputError, match=r"seems to hold masks"):
+        load_competition(TaskConfig(), task.root, tmp_path / "cache")
 
 
 def test_the_wrong_order_shows_in_images_that_are_not_square(tmp_path):
