@@ -34,6 +34,10 @@ class Duration(Regression):
     name = "duration"
     default_metric = "mae"
 
+    @classmethod
+    def infer(cls, columns):
+        return {}
+
     def encode(self, table, remedy):
         parts = table.frame[self.task.targets[0]].str.split(":", expand=True).astype(int)
         return (parts.to_numpy() @ [[60], [1]]).astype(np.float32)

@@ -242,7 +242,7 @@ def test_a_blend_that_cannot_be_rerun_is_refused(blend):
         foldwise.bundle(blend)
     foldwise.ensemble(blend)
     Path("data/runs/small/fold1-seed0/model.safetensors").unlink()
-    with pytest.raises(InputError, match="has changed or gone"):
+    with pytest.raises(InputError, match=r"fold1-seed0/model\.safetensors is missing"):
         foldwise.bundle(blend)
 
 
@@ -269,11 +269,10 @@ def test_a_code_competition_gets_a_private_offline_notebook(code_competition, ka
     assert (kaggle.count("SaveKernel"), kaggle.count("CreateSubmission")) == (1, 0)
 
 
-@pytest.mark.parametrize("status_known", [True, False])
-def test_a_changed_bundle_becomes_the_next_version(code_competition, kaggle, status_known):
-    if not status_known:
-        kaggle.faults["GetDatasetStatus"] = [instead(Reply(status=404))] * 99
+@pytest.mark.parametrize("refusals", [0, 5])
+def test_a_changed_bundle_becomes_the_next_version(code_competition, kaggle, refusals):
     foldwise.submit(code_competition)
+    kaggle.faults["GetDatasetStatus"] = [instead(Reply(status=404))] * refusals
     assert foldwise.submit(code_competition, "kaggle.rerun_hours=2")["notebook"].endswith("/2")
     assert (len(kaggle.datasets), kaggle.count("CreateDatasetVersion")) == (1, 1)
 
