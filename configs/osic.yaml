@@ -18,8 +18,8 @@ model:
   name: resnet18
   items: attention
   dropout: 0.3
-  metadata: [weeks_since, first_fvc, first_percent]
-train: {epochs: 8, image_size: 192, resize: squash, batch_size: 32, lr: 2.0e-5, head_lr: 1.0e-3}
+  metadata: [weeks_since, first_fvc]
+train: {epochs: 3, image_size: 192, resize: squash, batch_size: 32, lr: 2.0e-5, head_lr: 1.0e-3} # 176 scans are soon memorised
 augment:
   transforms: [HorizontalFlip, {name: ShiftScaleRotate, args: {rotate_limit: 10, border_mode: 1}}]
 predict: {tta: hflip}

@@ -12,7 +12,11 @@ from small_runs import SMALL, rerun
 from workbench import work_here
 
 import foldwise
-from foldwise.config.loading import shipped_configs
+from foldwise.config.loading import load_config, shipped_configs
+from foldwise.data.readers import ImageFiles
+from foldwise.data.tables import load_test
+from foldwise.kaggle.offline.rehearsal import write_hidden_set
+from foldwise.session import Session
 
 ROOT = Path("root")
 FEWER = {
@@ -29,13 +33,17 @@ def here(tmp_path, monkeypatch):
     monkeypatch.setattr("foldwise.kaggle.bundle.wheels_for", lambda *_: {})
 
 
+def write(name):
+    return WRITERS[name](ROOT, pixels=14 * 24) if name == "bengali" else WRITERS[name](ROOT)
+
+
 def hooks(name):
     return runpy.run_path(str(shipped_configs()["base"].with_name(name)))
 
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_miniature_gives_a_submission_of_the_samples_shape_and_its_bundle_the_same(name, monkeypatch):
-    wanted = WRITERS[name](ROOT, *[14 * 24] * (name == "bengali"))
+    wanted = write(name)
     options = [*SMALL, *FEWER.get(name, ())]
     written = pd.read_csv(foldwise.run(name, *options)["submission"])
     assert list(written) == list(wanted) and written.iloc[:, 0].astype(str).equals(wanted.iloc[:, 0])
@@ -47,6 +55,20 @@ def test_a_miniature_gives_a_submission_of_the_samples_shape_and_its_bundle_the_
         for said, known in zip(answers.reshape(-1, 3).T, [{0, 5}, {15, 22, 159}, {0, 4, 8}], strict=True):
             assert set(said) <= known
     pd.testing.assert_frame_equal(rerun(name, options, monkeypatch), written, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_rehearsal_has_whole_rows_under_new_ids(name):
+    write(name)
+    session = Session(load_config(name, [*SMALL, *FEWER.get(name, ())]))
+    config, task = session.config.task, session.competition.task
+    write_hidden_set(config, "root", session.competition, 4, Path("hidden"))
+    hidden = load_test(config, "hidden", task)
+    assert len(hidden.ids) == (4 * 6 if name == "osic" else 4)
+    assert set(hidden.ids).isdisjoint(session.competition.ids)
+    if name == "rsna-lumbar":
+        assert (hidden.columns[["t1", "t2", "axial"]] != "").all(axis=None)
+    assert (ImageFiles(hidden.folders, config.image_options).sizes > 0).all()
 
 
 def test_an_eeg_gets_its_middle_window_and_all_its_votes():
@@ -91,11 +113,13 @@ def test_the_wells_of_a_lone_experiment_are_split(tmp_path):
 
 
 @pytest.mark.slow
-def test_osic_beats_a_mean_slope_on_its_real_table(shared):
-    """A mean slope with one sigma gets -7.01. The scans are noise, so all of the gain is from the table."""
+def test_osic_learns_from_its_real_table(shared):
+    """The scans are noise. Saying that nothing changes, with the best single sigma, gets -6.90."""
     ROOT.mkdir()
     for part in ("train", "test", "sample_submission"):
         (table := pd.read_csv(shared / f"layouts/osic/{part}.csv")).to_csv(ROOT / f"{part}.csv", index=False)
         write_scans(ROOT / part, table.Patient.unique() if "Patient" in table else [])
     small = "model={name: test_resnet, pretrained: false}", "train.image_size=16", "task.images.items=2"
-    assert foldwise.run("osic", "task.root=root", "device.kind=cpu", "loader.workers=0", *small)["score"] > -7
+    assert (
+        foldwise.run("osic", "task.root=root", "device.kind=cpu", "loader.workers=0", *small)["score"] > -6.85
+    )

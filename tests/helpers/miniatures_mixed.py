@@ -55,7 +55,7 @@ def isic2024(root):
             "anatom_site_general": "posterior torso",
             **dict.fromkeys(["clin_size_long_diam_mm", "tbp_lv_H", "tbp_lv_deltaLBnorm"], np.sqrt(rows)),
         }
-        labels = {"target": [int(n in (3, 8)) for n in rows]} if part == "train" else {}
+        labels = {"target": [int(n == 3) for n in rows]} if part == "train" else {}
         table(root, f"{part}-metadata.csv", columns | labels)
         with h5py.File(root / f"{part}-image.hdf5", "w") as file:
             for n, id_ in zip(rows, ids, strict=True):

@@ -74,8 +74,8 @@ def _fold_data(
         raise InputError("A fold has no training rows with a usable image.", "Add images, or use more folds.")
     sampling = target.sampling_weights(labels.take(train)) if recipe.train.balanced_sampling else None
     positives = None
-    if share := recipe.train.positive_share:
-        is_positive = _positive_rows(target, labels.take(train))
+    share = recipe.train.positive_share
+    if share and (is_positive := _positive_rows(target, labels.take(train))) is not None:
         sampling = np.where(is_positive, share / is_positive.sum(), (1 - share) / (~is_positive).sum())
         positives = train[is_positive]
     if recipe.train.heads:
@@ -116,7 +116,8 @@ def _require_own_labels(recipe: Recipe, target: Target) -> None:
         raise InputError(f"train.{key} does not work with task.kind={target.name}.", "Remove it.")
 
 
-def _positive_rows(target: Target, labels: Labels) -> np.ndarray:
+def _positive_rows(target: Target, labels: Labels) -> np.ndarray | None:
+    """None where the rows are all of one kind, as a fold's are if it holds out the only positive one."""
     if not (target.has_classes or target.has_masks) or target.one_hot:
         raise InputError(
             f"train.positive_share needs labels of yes or no, and the task is {target.name}.",
@@ -126,9 +127,8 @@ def _positive_rows(target: Target, labels: Labels) -> np.ndarray:
     is_positive = (cells > (0 if target.has_masks else 0.5)).sum(1) > 0
     if is_positive.all() or not is_positive.any():
         lacking = "without" if is_positive.all() else "with"
-        raise InputError(
-            f"train.positive_share: there is no training row {lacking} a positive label.", "Remove it."
-        )
+        console.warn(f"train.positive_share is ignored: there is no training row {lacking} a positive label.")
+        return None
     return is_positive
 
 

@@ -55,9 +55,9 @@ class RowFiles(Source):
         files, told = super().digest(row), self._is_hooked and sorted(self.folder.row(row).items())
         return files if layout == [[1]] and not told else digest64(repr((files, layout, told)).encode())
 
-    def renamed(self, row: int, id_: str) -> dict[str, str]:
-        """What each of the row's files would be called under another id."""
-        columns, names = self.folder.row(row) | {self.folder.id_column: id_}, {}
+    def renamed(self, row: int, id_: str, column: str | None = None) -> dict[str, str]:
+        """What each of the row's files would be called under another id, or with that in another column."""
+        columns, names = self.folder.row(row) | {column or self.folder.id_column: id_}, {}
         for pattern, path in zip(chain(*self._patterns), chain(*self._paths[row]), strict=True):
             old, new = path.partition("*")[0], str(template.filled(pattern, columns)).partition("*")[0]
             for name in self._files.get(path, ()):

@@ -17,13 +17,22 @@ from foldwise.data.tables.table import find_ids
 
 
 def write_images(
-    files: ImageFiles, competition: Competition, ids: Sequence[str], models: np.ndarray, root: Path
+    files: ImageFiles,
+    competition: Competition,
+    ids: Sequence[str],
+    models: np.ndarray,
+    root: Path,
+    column: str | None = None,
 ) -> None:
-    """`ids` have taken the table columns of the test ids in `models`, and so take their files."""
+    """`ids` have taken the table columns of the test ids in `models`, and so take their files.
+
+    Where a hook makes the ids, both are values of its `column` instead.
+    """
     rows, source = competition.test, files.sources[-1]
     is_contained = container_for(source.folder.path) and not source.root.is_dir(source.folder.path)
     if isinstance(source, RowFiles) and not is_contained:
-        rows = rows[find_ids(competition.ids[rows], models)]
+        known = competition.columns[column].to_numpy() if column else competition.ids
+        rows = rows[find_ids(known[rows], models)]
     # The visible test set may be a single image, or have none, so training images follow it.
     if not isinstance(source, RowFiles) or (files.sizes[rows] < 0).all():
         rows = np.concatenate([rows, competition.train])
@@ -34,17 +43,19 @@ def write_images(
     if is_contained:
         _write_container(files, ids, rows, target)
     else:
-        _write_files(files, ids, rows, target)
+        _write_files(files, ids, rows, target, column)
 
 
 def extension(name: str) -> str:
     return name.removeprefix(stem(name))
 
 
-def _write_files(files: ImageFiles, ids: Sequence[str], rows: np.ndarray, folder: Path) -> None:
+def _write_files(
+    files: ImageFiles, ids: Sequence[str], rows: np.ndarray, folder: Path, column: str | None
+) -> None:
     for id_, (source, position) in zip(ids, map(files.locate, rows), strict=True):
         if isinstance(source, RowFiles):
-            names = source.renamed(position, id_)
+            names = source.renamed(position, id_, column)
         else:
             names = {name: stem(id_) + (extension(name) or ".jpg") for name in source.names(position)}
         for name, new in names.items():

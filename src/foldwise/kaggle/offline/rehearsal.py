@@ -55,17 +55,24 @@ def write_hidden_set(
     if config.pattern and competition.task.masks:  # An id must go on naming its files.
         models = np.resize(pd.unique(models), count)
         ids = [f"{number}_{model}" for number, model in zip(numbers, models, strict=True)]
+    column = None
     with explained_disk_errors(target):
         if sample.listed and test is not None and {sample.id, competition.task.id} <= set(test.columns):
             _write_listed(sample, test, ids, target)
             models = test[competition.task.id][:1]
+        elif config.hooks.tables and test is not None and (key := _key_of(test, sample)):
+            if not test[key][0].isdigit():  # The hook would be given numbers where it expects text.
+                ids = [f"id{new}" for new in ids]
+            _write_keyed(sample, test, key, ids, target)
+            models, column = test[key][:1], key if key in competition.columns else None
         else:
             _write(_sample_for(sample, ids), target / table.name)
             if test is not None and len(test):
                 id_column = id_column_of(test, competition.task.id)
                 rows, models = test.frame.iloc[np.arange(count) % len(test)], test[id_column]
                 _write(rows.assign(**{id_column: ids}), target / test.name)
-        write_images(ImageFiles(competition.folders, config.image_options), competition, ids, models, target)
+        files = ImageFiles(competition.folders, config.image_options)
+        write_images(files, competition, ids, models, target, column)
 
 
 def _write_listed(sample: SampleSubmission, test: Table, ids: list[str], target: Path) -> None:
@@ -75,6 +82,25 @@ def _write_listed(sample: SampleSubmission, test: Table, ids: list[str], target:
     rows = rows.iloc[np.tile(np.arange(len(rows)), len(ids))].assign(**{sample.id: names})
     _write(rows.assign(**{sample.task.id: np.repeat(ids, len(rows) // len(ids))}), target / test.name)
     _write(sample.table.frame.iloc[[0] * len(names)].assign(**{sample.id: names}), target / sample.table.name)
+
+
+def _key_of(test: Table, sample: SampleSubmission) -> str | None:
+    """The test table's column that the sample's ids start with, as a patient's does in PATIENT_WEEK."""
+    key = id_column_of(test, sample.task.id)
+    return key if len(test) and len(_rows_under(sample, test[key][0])) else None
+
+
+def _rows_under(sample: SampleSubmission, name: str) -> pd.DataFrame:
+    return sample.table.frame[sample.table.frame[sample.id].str.startswith(f"{name}_")]
+
+
+def _write_keyed(sample: SampleSubmission, test: Table, key: str, ids: list[str], target: Path) -> None:
+    """For tables that a hook reshapes: all the rows of both under the first `key`, for each id."""
+    first = test[key][0]
+    rows, asked = test.frame[test[key] == first], _rows_under(sample, first)
+    _write(pd.concat(rows.assign(**{key: new}) for new in ids), target / test.name)
+    ends = asked[sample.id].str.removeprefix(first)
+    _write(pd.concat(asked.assign(**{sample.id: new + ends}) for new in ids), target / sample.table.name)
 
 
 def _sample_for(sample: SampleSubmission, ids: list[str]) -> pd.DataFrame:
