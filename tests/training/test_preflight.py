@@ -104,6 +104,24 @@ def test_windows_on_photos_are_warned_of(toy_root, tmp_path, capsys):
     assert "task.images.windows has no effect" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("setting", ["axes=[y, x, channel]", "array=volume", "shape=[4, 4]"])
+def test_keys_for_arrays_on_photos_are_warned_of(toy_root, tmp_path, capsys, setting):
+    Session(tiny_config(toy_root, tmp_path, f"task.images.{setting}")).shard_store.files.sample(20)
+    assert f"task.images.{setting.partition('=')[0]} has no effect" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("old", "warned"), [("rde", True), ("red", False)])
+def test_a_remap_that_matches_no_label_is_warned_of(toy_root, tmp_path, capsys, old, warned):
+    assert Session(tiny_config(toy_root, tmp_path, f"task.remap.label.{old}=blue")).competition
+    assert ("task.remap has no effect" in capsys.readouterr().out) == warned
+
+
+@pytest.mark.parametrize("setting", ["device.cuda=[stream]", "device.compile=true"])
+def test_keys_for_another_device_are_warned_of(setting):
+    assert len(list(unused_keys(load_config({}, [setting, "device.kind=xla-cpu"])))) == 1
+    assert not list(unused_keys(load_config({}, [setting, "device.kind=cuda"])))
+
+
 def test_switching_off_what_does_not_apply_is_no_mistake():
     assert not list(unused_keys(load_config({}, ["device.fill_cores=false", "folds.column=null"])))
 

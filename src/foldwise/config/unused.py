@@ -10,7 +10,7 @@ from foldwise.config.schema import Config
 from foldwise.core import plugins
 
 _APPLIES_ONLY: list[tuple[str, str, Callable[[Config], object]]] = [
-    ("folds.count folds.seed folds.deal", "without folds.file", lambda c: not c.folds.file),
+    ("folds.count folds.seed folds.deal folds.method", "without folds.file", lambda c: not c.folds.file),
     ("folds.column", "with folds.file", lambda c: c.folds.file),
     (
         "folds.allow_leaks",
@@ -70,6 +70,8 @@ _APPLIES_ONLY: list[tuple[str, str, Callable[[Config], object]]] = [
         lambda c: c.train.pseudo_labels.teachers,
     ),
     ("device.fill_cores", "with device.mode=folds", lambda c: c.device.mode == "folds"),
+    ("device.cuda", "on a GPU", lambda c: c.device.kind in ("auto", "cuda")),
+    ("device.compile", "off torch_xla, which has device.replay", lambda c: c.device.kind != "xla-cpu"),
     ("device.replay", "on XLA", lambda c: c.device.kind not in ("cpu", "cuda")),
 ]
 

@@ -26,6 +26,7 @@ T = TypeVar("T")
 _PROBLEMS_SHOWN = 25
 
 _SAMPLE = 4
+_PHOTOS = (".jpg", ".jpeg", ".png")
 
 
 class ImageFiles:
@@ -69,10 +70,14 @@ class ImageFiles:
             yield from workers.map(one, rows)
 
     def sample(self, size: int) -> list[np.ndarray]:
-        """A few rows' pixels, to try a config on. It warns of windows that change none of them."""
+        """A few rows' pixels, to try a config on. It warns of keys that change none of them."""
         present = np.flatnonzero(self.sizes >= 0)
         rows = present[:: max(-(-len(present) // _SAMPLE), 1)].tolist()
         images = self._readable(rows, size)
+        names = (source.own_name(position).lower() for source, position in map(self.locate, rows))
+        if images and all(name.endswith(_PHOTOS) for name in names):
+            for key in (key for key in ("axes", "array", "shape") if getattr(self.options, key)):
+                console.warn(f"task.images.{key} has no effect: it is for arrays, not photos.")
         if images and self.options.windows:
             plain = copy(self)
             plain.sources = [copy(source) for source in self.sources]

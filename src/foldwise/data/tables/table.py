@@ -8,7 +8,7 @@ import pandas as pd
 
 from foldwise.config.task import Remap
 from foldwise.core import console, csv
-from foldwise.core.errors import InputError, suggest
+from foldwise.core.errors import InputError, some, suggest
 from foldwise.core.table import Table, each_distinct, plain
 from foldwise.data.readers import is_image
 from foldwise.data.readers.containers import pixel_columns
@@ -89,6 +89,8 @@ def remapped(table: Table, remap: Remap, key: str, targets: Sequence[str]) -> Ta
         table.require(column, key)
         values = _replaced(table[column], changes)
         null = pd.isna(values)
+        if column in targets and {"*", *table.distinct(column)}.isdisjoint(map(plain, changes)):
+            console.warn(f'{key} has no effect: "{column}" in {table.name} holds none of {some(changes)}.')
         table = table.with_column(column, np.where(null, "", values))
         if column in targets:
             table = table.take(np.flatnonzero(~null))
