@@ -4,13 +4,16 @@ from typing import Any
 
 from foldwise.config import Config
 from foldwise.core import console
-from foldwise.device.plan import choose
+from foldwise.device.plan import choose, is_follower
 from foldwise.session import Session
 
 
 def train(config: Config, fold: int | None = None) -> dict[str, Any]:
     with Session(config) as session:
-        run, results = session.run, session.validate(session.train(fold, same_data=True))
+        results = session.train(fold, same_data=True)
+        if is_follower():  # The first rank may still be saving, and on another machine.
+            return {}
+        run, results = session.run, session.validate(results)
     scored = [result for result in results if result.fit.fold is not None]
     metric = session.competition.task.metric.name
     for result in scored:
