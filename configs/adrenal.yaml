@@ -23,7 +23,7 @@ model:
   items: 3d
   pooling: gem
   pretrained: false
-train: {image_size: 24, epochs: 25, batch_size: 32, lr: 3.0e-3, weight_decay: 0.05}
+train: {image_size: 24, epochs: 25, batch_size: 32, lr: 3.0e-3, weight_decay: 0.05, seeds: [0, 1]}
 augment:
   transforms:
     - HorizontalFlip
