@@ -115,7 +115,7 @@ def test_several_devices_share_every_chunk(infer, kaggle, monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     enlarge(kaggle, 150)
     result, table = infer()
-    assert result["device"] == "CPU, 2 cores"
+    assert result["device"] == "CPU, 2 cores, fp32"
     first, second = batches.values()
     assert first / second in (3 / 2, 2 / 3)  # Five batches: two whole chunks, and one for the first alone.
     np.testing.assert_allclose(table, pd.read_csv(CSV, index_col=0).iloc[np.arange(150) % 11], atol=1e-5)

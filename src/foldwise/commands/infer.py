@@ -66,7 +66,7 @@ def _predict(
     from foldwise.kaggle.offline.inference import Inference
 
     inference = Inference(record, folder, test)
-    console.say(f"Predicting on {inference.replicas.plan.label}.")
+    console.say(f"Predicting on {inference.replicas.label}.")
     setup_seconds = monotonic() - started
     try:
         inference.run(deadline=started + USABLE_SHARE * 3600 * hours)
@@ -74,7 +74,7 @@ def _predict(
         write(inference.blend())
     _report_unreadable(list(inference.unreadable.values()), len(test.ids))
     return InferenceRecord(
-        device=inference.replicas.plan.label,
+        device=inference.replicas.label,
         images=len(test.ids),
         predicted=inference.done,
         unreadable=test.ids[sorted(inference.unreadable)].tolist(),

@@ -37,6 +37,8 @@ class Replicas(ExitStack):
         super().__init__()
         self.plan = all_cores()
         self._replicas = [self._load(checkpoints, core) for core in range(self.plan.cores)]
+        first = next(iter(self._replicas[0].models.values()))[0]
+        self.label = f"{self.plan.label}, {first.device.precision}"
         self.specs = {name: models[0].spec.input for name, models in self._replicas[0].models.items()}
         self._share = min(spec.rows_at_once(BATCH) for spec in self.specs.values())
         self.chunk = self._share * self.plan.cores
