@@ -1,5 +1,5 @@
 # HuBMAP: the glomeruli in kidney slides of gigabytes, with one mask a slide. It needs the `tiff` extra.
-# The layout is MLE-bench's.
+# The layout has not been checked against the competition's files.
 extends: base
 task:
   competition: hubmap-kidney-segmentation

@@ -1,5 +1,6 @@
 # UW-Madison GI tract: the stomach and the bowels in 16-bit MR slices, with a row for each slice and class.
-# The layout is MLE-bench's. The metric follows the competition's description, and not its code.
+# The layout has not been checked against the competition's files.
+# The metric follows the competition's description, and not its code.
 extends: base
 task:
   competition: uw-madison-gi-tract-image-segmentation
