@@ -97,6 +97,7 @@ def _is_worth_compiling(
         return False, f"it takes about {price}, which {length} of steps would not win back"
     if lack := device.lacks_for_compiling():
         return False, f"this machine lacks {lack}"
+    console.say(f"Seeing whether a compiled step is quicker, which takes about {console.duration(cost)}.")
     begin(compiles=True)
     try:
         compiled, _ = _timed(context, job, data)
