@@ -85,3 +85,9 @@ def sides(size: int | tuple[int, int]) -> tuple[int, int]:
 
 def size_text(height: int, width: int) -> str:
     return f"{height} px" if height == width else f"{height} x {width} px"
+
+
+def shrunk_shape(height: int, width: int, size: int) -> tuple[int, int]:
+    """The shape in which an image is stored, when its shorter side may be at most `size`."""
+    scale = min(1.0, size / min(height, width))
+    return round(height * scale), round(width * scale)

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from foldwise.core.table import MISSING
+from foldwise.core.missing import MISSING
 
 Order = Literal["columns", "rows"]
 Starts = Literal[0, 1, "relative"]

@@ -12,7 +12,6 @@ import pandas as pd
 from foldwise.core import csv
 from foldwise.core.errors import InputError
 
-MISSING = frozenset(("", "nan", "NaN", "NAN", "NA", "N/A", "n/a", "#N/A", "<NA>", "null", "NULL"))
 # A comma before three zeros may separate thousands. An exponent needs its sign: 12e45 is a hexadecimal id.
 _NUMBER = re.compile(r"-?\d+(\.0+|,00?|([.,]\d+)?[eE][-+]\d\d?)")
 

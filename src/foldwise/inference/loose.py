@@ -15,7 +15,8 @@ import pandas as pd
 from foldwise.config.images import ImageOptions
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
-from foldwise.core.table import MISSING, Table, plain
+from foldwise.core.missing import MISSING
+from foldwise.core.table import Table, plain
 from foldwise.data.readers import ImageFolder
 from foldwise.data.readers.containers import container_for
 from foldwise.data.readers.matching import images_among

@@ -11,7 +11,8 @@ import pandas as pd
 from foldwise.config.training import TrainConfig
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some, suggest
-from foldwise.core.table import MISSING, Table
+from foldwise.core.missing import MISSING
+from foldwise.core.table import Table
 from foldwise.core.top_k import TopK
 from foldwise.metrics.formulas import Outputs, Part, Thresholds
 from foldwise.metrics.metric import DECIDED, Metric

@@ -14,7 +14,8 @@ from foldwise.config.section import Spec
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
 from foldwise.core.errors import InputError, some
-from foldwise.core.table import MISSING, Table, plain
+from foldwise.core.missing import MISSING
+from foldwise.core.table import Table, plain
 from foldwise.metrics.metric import scores_all_heads
 from foldwise.targets import metric_for, target_for
 from foldwise.targets.infer_task import infer_task

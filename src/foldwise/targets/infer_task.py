@@ -10,7 +10,8 @@ from foldwise.config.heads import ScoredHead
 from foldwise.config.section import Spec
 from foldwise.config.task import TaskConfig
 from foldwise.core.errors import InputError
-from foldwise.core.table import MISSING, Table, are_numbers, are_whole, plain
+from foldwise.core.missing import MISSING
+from foldwise.core.table import Table, are_numbers, are_whole, plain
 from foldwise.metrics.formulas import BUILT_IN
 from foldwise.metrics.masks import MASK_METRICS
 from foldwise.targets import kinds, metric_for, target_for

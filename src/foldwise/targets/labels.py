@@ -13,8 +13,9 @@ import pandas as pd
 
 from foldwise.core import csv
 from foldwise.core.errors import InputError, shortened, some
+from foldwise.core.missing import MISSING
 from foldwise.core.names import squeezed
-from foldwise.core.table import MISSING, Table, are_numbers, each_distinct, plain
+from foldwise.core.table import Table, are_numbers, each_distinct, plain
 
 FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
 _NEVER_A_CLASS = MISSING - {"NA", "null"}

@@ -9,8 +9,9 @@ from scipy import sparse
 from foldwise.artifacts.task import Task
 from foldwise.config.training import TrainConfig
 from foldwise.core.errors import InputError, suggest
+from foldwise.core.missing import MISSING
 from foldwise.core.names import places, squeezed
-from foldwise.core.table import MISSING, Table
+from foldwise.core.table import Table
 from foldwise.metrics.formulas import Part, Thresholds
 from foldwise.metrics.metric import Metric, scores_all_heads
 from foldwise.targets import target_for

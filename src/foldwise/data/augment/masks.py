@@ -11,7 +11,7 @@ from random import Random
 import cv2
 import numpy as np
 
-from foldwise.config.input import InputSpec
+from foldwise.config.input import InputSpec, shrunk_shape
 from foldwise.core.masks import Mask, Shape
 from foldwise.core.probabilities import Box
 from foldwise.data.augment.fast import Effect, FastStep
@@ -20,7 +20,6 @@ from foldwise.data.augment.host import HostStep
 from foldwise.data.augment.pipeline import Pipeline
 from foldwise.data.augment.scaling import scaled
 from foldwise.data.batch import Crop, Images
-from foldwise.data.readers.pixels import shrunk_shape
 
 _FOREGROUND_SHARE = 0.5
 """Of the tiles, which are placed on a mask. The others fall anywhere."""

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from foldwise.config.images import ImageOptions
+from foldwise.config.input import shrunk_shape
 from foldwise.data.readers import pixels
 from foldwise.data.readers.reader import Reader, UnreadableImage, check_pixels
 from foldwise.data.readers.tiff import is_tiff, tiff_values
@@ -109,7 +110,7 @@ def _check_markers(data: bytes) -> None:
 def _shrunk(image: Image.Image, size: int, windows: Sequence[pixels.Window]) -> np.ndarray:
     if image.format not in _JPEG:
         return pixels.shrink(_eight_bit(image, windows), size)
-    height, width = pixels.shrunk_shape(image.height, image.width, size)
+    height, width = shrunk_shape(image.height, image.width, size)
     # JPEG decodes at a half, a quarter or an eighth of its size for a fraction of the work.
     image.draft(None, (math.ceil(width * _NEAR_ENOUGH), math.ceil(height * _NEAR_ENOUGH)))
     return pixels.resize(_eight_bit(image, windows), (height, width))

@@ -6,15 +6,12 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from foldwise.config.input import shrunk_shape
+
 _GRID = 3
 
 Window = tuple[float, float]
 """The centre and the width of the values that span black to white."""
-
-
-def shrunk_shape(height: int, width: int, size: int) -> tuple[int, int]:
-    scale = min(1.0, size / min(height, width))
-    return round(height * scale), round(width * scale)
 
 
 def shrink(image: np.ndarray, size: int) -> np.ndarray:

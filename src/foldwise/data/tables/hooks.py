@@ -10,7 +10,8 @@ import pandas as pd
 
 from foldwise.core import plugins
 from foldwise.core.errors import InputError, brief, some
-from foldwise.core.table import MISSING, Table
+from foldwise.core.missing import MISSING
+from foldwise.core.table import Table
 from foldwise.data.tables.table import find_ids
 
 TABLES, SUBMISSION = "task.hooks.tables", "task.hooks.submission"

@@ -18,7 +18,8 @@ from foldwise.config.task import TaskConfig
 from foldwise.core import csv
 from foldwise.core.errors import InputError, brief, some
 from foldwise.core.masks import EMPTY, Mask, Order, Shape, union
-from foldwise.core.table import MISSING, Table, each_distinct, plain
+from foldwise.core.missing import MISSING
+from foldwise.core.table import Table, each_distinct, plain
 from foldwise.data.readers import is_image
 from foldwise.data.readers.matching import stem
 from foldwise.data.readers.row_files import source_for

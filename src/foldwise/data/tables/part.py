@@ -10,8 +10,9 @@ import pandas as pd
 from foldwise.artifacts.task import Task
 from foldwise.config.images import ImageOptions
 from foldwise.core.errors import InputError
+from foldwise.core.missing import MISSING
 from foldwise.core.records import key_of
-from foldwise.core.table import MISSING, Table, each_distinct, plain
+from foldwise.core.table import Table, each_distinct, plain
 from foldwise.data.competition import Competition
 from foldwise.data.readers import ImageFolder
 from foldwise.targets.matrix import Labels
