@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -25,3 +26,13 @@ def toy_root(tmp_path_factory):
     from toy import write_competition
 
     return write_competition(tmp_path_factory.mktemp("toy"))
+
+
+@pytest.fixture
+def on_kaggle(tmp_path, monkeypatch):
+    """A notebook with an empty /tmp and home: whatever lies in this machine's would count against its quota."""
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
+    monkeypatch.setenv("HOME", str(scratch))
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))

@@ -72,6 +72,7 @@ def run_twice_in_one_kernel(text, root):
         "FOLDWISE_KAGGLE_ROOT": str(root),
         "KAGGLE_KERNEL_RUN_TYPE": "Batch",
         "TMPDIR": str(root / "scratch"),
+        "HOME": str(root / "scratch"),
     }
     with read_only(root / "input"):
         NotebookClient(notebook, timeout=900, startup_timeout=300).execute(

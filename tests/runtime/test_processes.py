@@ -82,8 +82,7 @@ def test_a_model_typo_is_found_before_any_image_is_packed(toy_root, tmp_path):
     assert not (tmp_path / "data" / "shards").exists()
 
 
-def test_the_time_budget_returns_and_says_how_to_go_on(toy_root, tmp_path, monkeypatch):
-    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
+def test_the_time_budget_returns_and_says_how_to_go_on(toy_root, tmp_path, on_kaggle):
     result = foldwise.run(tiny_config(toy_root, tmp_path, f"shards.folder={tmp_path}"), "train.hours=1e-6")
     assert "before the time limit" in result["stopped"] and "as an input" in result["stopped"]
 

@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 
 import file_servers
 import numpy as np
@@ -276,11 +275,9 @@ def test_a_disk_that_fills_is_a_message(call, root, tmp_path):
     assert_holds_the_files(call(ShardStore.ensure), root)
 
 
-def test_on_kaggle_shards_stay_out_of_the_output(call, monkeypatch, tmp_path, capsys):
+def test_on_kaggle_shards_stay_out_of_the_output(call, on_kaggle, monkeypatch, tmp_path, capsys):
     (tmp_path / "working").mkdir()
     monkeypatch.chdir(tmp_path / "working")
-    monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "scratch"))
     assert call(ShardStore.ensure, "paths.data=data").folder.is_relative_to(tmp_path / "scratch")
     assert "20 GB" in capsys.readouterr().out
 
