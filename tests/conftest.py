@@ -30,7 +30,7 @@ def toy_root(tmp_path_factory):
 
 @pytest.fixture
 def on_kaggle(tmp_path, monkeypatch):
-    """A notebook with an empty /tmp and home: whatever lies in this machine's would count against its quota."""
+    """A notebook with an empty /tmp and home: what lies in this machine's would count against its quota."""
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("KAGGLE_KERNEL_RUN_TYPE", "Batch")
     monkeypatch.setenv("HOME", str(scratch))
