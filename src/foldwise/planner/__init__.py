@@ -1,0 +1,1 @@
+"""Verbs that choose recipes. They only write ordinary configs, and run them."""
