@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from foldwise.artifacts.audits import AuditFolder
 from foldwise.artifacts.runs import RunFolder
 
 
@@ -56,6 +57,9 @@ class Paths:
     def blend(self, name: str) -> BlendFiles:
         submission, record = (self.submissions / f"{name}.{suffix}" for suffix in ("csv", "json"))
         return BlendFiles(submission, record, self.data / "blends" / name / "oof.csv")
+
+    def audit(self, name: str) -> AuditFolder:
+        return AuditFolder(self.data / "audits" / name)
 
     def bundle(self, name: str) -> Path:
         return self.data / "bundles" / name

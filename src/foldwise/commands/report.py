@@ -1,11 +1,14 @@
 """One HTML page about every run of the competition."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from foldwise.artifacts.audits import AuditRecord
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.ledger import read_ledger
 from foldwise.artifacts.paths import BlendFiles
@@ -37,9 +40,9 @@ def report(config: Config) -> dict[str, Any]:
     slug, pipeline = config.task.competition, Pipeline(config.augment, config.recipe.input)
     sent = [entry for entry in read_ledger(session.paths.ledger) if slug in (None, entry.competition)]
     subject, images = _subject(config.name, files, truth, runs, blend), _images(session.shard_store)
-    text = render(
-        Findings(config.name, slug, pipeline, metric, truth, runs, left_out, blend, subject, sent, images)
-    )
+    audit, is_stale = _audit(session, left_out)
+    found = Findings(config.name, slug, pipeline, metric, truth, runs, left_out, blend, subject, sent, images)
+    text = render(replace(found, audit=audit, audit_is_stale=is_stale))
     path = session.paths.report(config.name)
     write_text(path, text)
     for reason in left_out:
@@ -62,6 +65,23 @@ def _blend(session: Session, files: BlendFiles) -> BlendRecord | None:
     if files.oof.is_file() and record.oof_digest not in (None, digest_of(files.oof)):
         raise InputError(f"{files.oof} is damaged, and `make ensemble` writes it again.")
     return session.stored_blend(images=False)
+
+
+def _audit(session: Session, left_out: list[str]) -> tuple[AuditRecord | None, bool]:
+    """The latest under this name or of these tables, and whether the data has changed since."""
+    own, tables, records = session.paths.audit(session.config.name), session.competition.key, []
+    for folder in own.all_audits():
+        try:
+            if (record := AuditRecord.load(folder.record)).tables == tables or folder == own:
+                records.append(record)
+        except InputError as error:
+            left_out.append(f"the audit {folder.path.name}: {error.problem}")
+    if not (latest := max(records, key=lambda record: record.time, default=None)):
+        return None, False
+    images = None
+    with suppress(FoldwiseError):  # The report needs no images.
+        images = session.shard_store.fingerprint()
+    return latest, latest.tables != tables or images not in (None, latest.images)
 
 
 def _subject(

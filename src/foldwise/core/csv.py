@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.core.errors import InputError, shortened, suggest
+from foldwise.core.files import atomic
 
 _Row = tuple[int, list[str]]
 """The line on which it ends, and its cells."""
@@ -23,6 +24,7 @@ _SEPARATORS = "\t;|,"  # The comma comes last and so loses ties: it may be a dec
 _HEAD_CHARACTERS, _HEAD_ROWS = 1 << 20, 60
 _INDEX_COLUMN = re.compile(r"(unnamed: ?\d+(\.\d+)?)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_FORMULA = re.compile(r"[=@\t\r]|[-+](?!\d*\.?\d+(e[-+]?\d+)?$)")
 _RESAVE = 'Save it as "CSV UTF-8".'
 
 
@@ -45,6 +47,18 @@ def read_table(
     if respell:
         frame.columns = _respelt(list(frame.columns), expect)
     return frame
+
+
+def write_for_spreadsheet(frame: pd.DataFrame, path: Path) -> None:
+    """A table that people will open, in which no cell runs as a formula."""
+    cells = frame.map(lambda cell: as_text(cell) if isinstance(cell, str) else cell)
+    with atomic(path) as temporary:
+        cells.rename(columns=as_text).to_csv(temporary, index=False, errors="replace")
+
+
+def as_text(cell: str) -> str:
+    """With the apostrophe that keeps a spreadsheet from running it, if it needs one."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
 
 
 def _respelt(columns: list[str], expect: Sequence[str]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from foldwise.artifacts.audits import AuditRecord
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.ledger import Entry
 from foldwise.artifacts.predictions import Predictions
@@ -46,6 +47,8 @@ class Findings:
     subject: Subject | None
     ledger: list[Entry]
     read_image: photos.ReadImage
+    audit: AuditRecord | None = None
+    audit_is_stale: bool = False
 
 
 class Page(dict[str, Any]):
@@ -61,7 +64,7 @@ class Page(dict[str, Any]):
         return f'<iframe title="foldwise report" style="{style}" srcdoc="{html.escape(self._text)}"></iframe>'
 
 
-def render(found: Findings) -> str:
+def _templates() -> jinja2.Environment:
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -75,8 +78,17 @@ def render(found: Findings) -> str:
         "duration": _duration,
         "colour": charts.colour,
     }
+    return pages
+
+
+def render_audit(name: str, audit: AuditRecord) -> str:
+    return _templates().get_template("audit.html").render(name=name, audit=audit, audit_is_stale=False)
+
+
+def render(found: Findings) -> str:
     blend, target = found.blend, target_for(found.metric.task)
-    return pages.get_template("page.html").render(
+    page = _templates().get_template("page.html")
+    return page.render(
         **vars(found),
         target=target,
         summary=assessment,

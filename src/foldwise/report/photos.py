@@ -55,7 +55,7 @@ def shown(
 ) -> list[Photo]:
     """The first of `rows` that have an image. With no images at all, their ids are still worth listing."""
     sources = {
-        row: _data_url(target.overlay(_small(image), truth.labels[row], values[row], thresholds))
+        row: data_url(target.overlay(small(image), truth.labels[row], values[row], thresholds))
         for row, image in islice(_readable(truth, rows, read), _WRONG)
     }
     return [
@@ -74,7 +74,7 @@ def augmented(pipeline: Pipeline, truth: Truth, read: ReadImage) -> list[list[Ph
     found = list(islice(_readable(truth, rows, read), _ORIGINALS))
     draws = pipeline.preview([image for _, image in found for _ in range(_DRAWS)])
     return [
-        [Photo(_data_url(one), truth.ids[row]) for one in (image, *draws[k * _DRAWS : (k + 1) * _DRAWS])]
+        [Photo(data_url(one), truth.ids[row]) for one in (image, *draws[k * _DRAWS : (k + 1) * _DRAWS])]
         for k, (row, image) in enumerate(found)
     ]
 
@@ -83,11 +83,11 @@ def _readable(truth: Truth, rows: np.ndarray, read: ReadImage) -> Iterator[tuple
     return ((row, image) for row in rows[:_MOST_TRIED] if (image := read(truth.ids[row])) is not None)
 
 
-def _small(image: np.ndarray) -> np.ndarray:
+def small(image: np.ndarray) -> np.ndarray:
     return shrink(as_picture(image), _SIDE)
 
 
-def _data_url(image: np.ndarray) -> str:
-    small = cv2.cvtColor(_small(image), cv2.COLOR_RGB2BGR)
-    _, encoded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, 82])
+def data_url(image: np.ndarray) -> str:
+    pixels = cv2.cvtColor(small(image), cv2.COLOR_RGB2BGR)
+    _, encoded = cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, 82])
     return f"data:image/jpeg;base64,{base64.b64encode(encoded.tobytes()).decode()}"

@@ -145,6 +145,17 @@ class Target(Outputs):
         """How sure each row's prediction is, up to 1."""
         return np.ones(len(values))
 
+    def likelihoods(self, labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """How likely the predictions make each label: a column for each that can be wrong on its own."""
+        errors = np.abs(values - labels)[:, : len(self.task.targets)].astype(np.float64)
+        scale = errors.mean(axis=0) + 1e-9
+        return np.exp(-errors / scale) / (2 * scale)
+
+    def chances(self, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """`likelihoods`, for labels that were drawn with no look at the image."""
+        amounts = labels[:, : len(self.task.targets)].astype(np.float64)
+        return np.ones_like(amounts) / (np.ptp(amounts, axis=0) + 1e-3)
+
     def tune(self, labels: np.ndarray, values: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
         """Thresholds for `decide` that score no worse on these rows than `start` or the defaults."""
         return np.empty(0)

@@ -48,6 +48,14 @@ class Classification(Target):
     def confidence(self, values: np.ndarray) -> np.ndarray:
         return np.maximum(values, 1 - values).min(1)
 
+    def likelihoods(self, labels: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if self.one_hot:
+            return np.exp((labels * np.log(values.clip(1e-30))).sum(axis=1, keepdims=True, dtype=np.float64))
+        return 1 - np.abs(values - labels).astype(np.float64)
+
+    def chances(self, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        return self.likelihoods(labels, prior[None])
+
     def decide(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         """A threshold an output (default 0.5). Where labels are written as names, one more may follow:
         a row left with no name gets its likeliest if it reaches that (default 0, always).

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from foldwise.core import console
+from foldwise.core import console, csv
 from foldwise.core.errors import InputError
 from foldwise.core.table import Table
 from foldwise.data.competition import Competition
@@ -53,8 +53,16 @@ def listed_duplicates(patterns: Sequence[str], root: str, competition: Competiti
     """Pairs of rows, from the tables in task.duplicates."""
     reader = Root(root)
     paths = [path for pattern in patterns for path in _matching(reader, pattern)]
-    pairs = [_pairs(open_table(reader, path, "task.duplicates"), competition.ids) for path in paths]
+    pairs = [_pairs(open_table(reader, path, "task.duplicates"), competition) for path in paths]
     return np.unique(np.sort(np.concatenate([NO_PAIRS, *pairs]), axis=1), axis=0)
+
+
+def listed_ids(competition: Competition) -> np.ndarray:
+    """What a table of duplicates calls each row. A test row whose id a labelled row has too is test/ID."""
+    ids, test = competition.ids.copy(), competition.test
+    shared = test[pd.Index(ids[test]).isin(ids[: len(ids) - len(test)])]
+    ids[shared] = "test/" + ids[shared]
+    return ids
 
 
 def report_absent_lists(patterns: Sequence[str], root: str) -> None:
@@ -71,10 +79,13 @@ def _matching(root: Root, pattern: str) -> list[str]:
     return [posixpath.join(folder, found) for found in sorted(fnmatch.filter(names, name)) if found[0] != "."]
 
 
-def _pairs(table: Table, ids: np.ndarray) -> np.ndarray:
+def _pairs(table: Table, competition: Competition) -> np.ndarray:
     # Such a list often has no header, so its first row counts as well. A true header matches no id.
     cells = np.vstack([table.columns, table.frame.to_numpy(object)]).astype(object)
-    rows = find_ids(ids, cells.ravel()).reshape(cells.shape)
+    ids, listed = competition.ids, listed_ids(competition)
+    spelt = {text: row for row, text in enumerate(map(csv.as_text, listed)) if text != ids[row]}
+    found = zip(cells.flat, find_ids(ids, cells.ravel()), strict=True)
+    rows = np.reshape([spelt.get(cell, row) for cell, row in found], cells.shape)
     # After the pair, a column of numbers is a distance or a count, even where ids are numbers too.
     is_number = np.array([all(map(str.isdigit, column[1:])) for column in cells.T])
     is_id = (rows >= 0).any(axis=0)
