@@ -1,5 +1,8 @@
 """A batch that is too large for the device."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here
@@ -61,3 +64,10 @@ def test_a_batch_that_never_fits_is_an_error_and_is_not_remembered(toy_root, tmp
     with pytest.raises(OutOfMemory, match="one row a core"):
         train_within(config, 0)
     assert train_within(config, 3) == [12, 6, 3]
+
+
+def test_a_stored_split_is_followed(toy_root, tmp_path):
+    config = tiny_config(toy_root, tmp_path)
+    (folder := job_for(config).run.fit(FOLD_0)).path.mkdir(parents=True, exist_ok=True)
+    shutil.copy(Path(__file__).parents[1] / "formats/format2/choices/split.json", folder.split)
+    assert train_within(config, 8) == [4]
