@@ -104,3 +104,38 @@ def test_folds_share_out_emptiness_and_area(tmp_path):
     )
     bins = Session(config).folds.folds.reshape(6, 4)
     assert bins[:2].sum() == 4 and (bins[2:].sum(axis=1) == 2).all()
+
+
+def repainted(folder, paint, *keys):
+    config = miniature("salt", folder, FILES, "task.target=[]", *keys)
+    for path in (folder / "competition/train/masks").iterdir():
+        cv2.imwrite(str(path), paint(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) > 0).astype(np.uint8))
+    return config
+
+
+@pytest.mark.parametrize(
+    ("paint", "keys"),
+    [
+        (lambda mask: mask, []),
+        (lambda mask: np.dstack([0 * mask, 0 * mask, 128 * mask]), []),
+        (lambda mask: np.dstack([0 * mask] * 3 + [255 * mask]), []),
+        (lambda mask: np.dstack([0 * mask + 255] * 3 + [255 * mask]), []),
+        (lambda mask: mask * (1 + np.eye(21)), ["task.classes=[salt]"]),
+    ],
+    ids=["ones", "dark red", "black on clear", "white on clear", "numbers united"],
+)
+def test_mask_files_as_people_paint_them(paint, keys, tmp_path):
+    _, masks = masks_of(repainted(tmp_path, paint, *keys))
+    np.testing.assert_array_equal(masks, [drawn(number, (21, 21))[1] for number in range(12)])
+
+
+@pytest.mark.parametrize(
+    ("paint", "message"),
+    [
+        (lambda mask: 2 * mask, "seems to number several classes"),
+        (lambda mask: 0 * mask, "every mask is empty"),
+    ],
+)
+def test_mask_files_that_would_teach_the_wrong_thing_are_refused(paint, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        masks_of(repainted(tmp_path, paint))

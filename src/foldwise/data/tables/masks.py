@@ -36,6 +36,8 @@ from foldwise.targets.matrix import Labels
 _IMAGES = "task.train_images"
 _ORDERS: tuple[Order, ...] = ("columns", "rows")
 _TRIED, _LARGEST_TRIED = 32, 1 << 24
+_DARKEST_PAINT = 32
+_LOSSY = (".jpg", ".jpeg")
 _UNKNOWN_SIZE = (1, 1 << 50)
 
 
@@ -105,6 +107,8 @@ def masked_part(
         else:
             found = Mask.of(files.pixels(row, output), order)
         masks[row, output] = replace(found, volume=empty.volume, depth=empty.depth)
+    if not any(mask.area for mask in masks.flat):
+        raise InputError(f"{table.name}: every mask is empty.", "Check task.target or task.masks.files.")
     spelled = _empty_text(table, targets) if config.masks.empty is None else config.masks.empty
     written = MaskFormat(order=order, starts=config.masks.starts, empty=spelled, class_column=config.long)
     metric_for(task := task.model_copy(update={"masks": written}))
@@ -214,8 +218,11 @@ class _Files:
             raise InputError(f"{place} cannot be read ({brief(error)}).", remedy) from error
         if values.shape != (shape := self.part.labels.masks[row, 0].shape):  # type: ignore[index]
             raise InputError(f"{place} has the shape {values.shape}, and its image {shape}.", "Replace it.")
-        if len(self.outputs) == 1 or "class" in template.columns_in(pattern):
-            return values > values.max() / 2 if path.lower().endswith((".jpg", ".jpeg")) else values > 0
+        is_one_class = len(self.outputs) == 1 or "class" in template.columns_in(pattern)
+        if is_one_class and not self.config.classes and not path.lower().endswith(_LOSSY):
+            _refuse_numbered(values, place)
+        if is_one_class:
+            return values > values.max() / 2 if path.lower().endswith(_LOSSY) else values > 0
         if values.max() > len(self.outputs):
             raise InputError(
                 f"{place} holds the value {values.max()}, and there are {len(self.outputs)} classes.",
@@ -224,8 +231,19 @@ class _Files:
         return values == output + 1
 
 
+def _refuse_numbered(values: np.ndarray, place: str) -> None:
+    """Nobody paints a mask in a grey that is too dark to see."""
+    if 1 < values.max() < _DARKEST_PAINT:
+        raise InputError(
+            f"{place} holds the value {values.max()}, so it seems to number several classes.",
+            "List them in task.classes, from number 1. With one class there, all that is not 0 counts.",
+        )
+
+
 def _picture(data: io.BytesIO) -> np.ndarray:
     with Image.open(data) as image:
+        if "A" in image.getbands() and (alpha := np.asarray(image.getchannel("A"))).min() < 255:
+            return alpha  # It was painted on a clear layer, in any colour.
         return np.asarray(image) if len(image.getbands()) == 1 else np.asarray(image.convert("RGB")).max(2)
 
 
