@@ -82,3 +82,23 @@ def test_a_sum_weighs_its_parts_and_gives_each_its_own_arguments():
     torch.testing.assert_close(criterion("focal+dice", gamma=1, weights=[2, 0.5])(*batch), parts)
     with pytest.raises(InputError, match='has an argument "gamma"'):
         criterion("bce+dice", gamma=1)
+
+
+def test_a_unet_may_stop_short_of_the_inputs_resolution():
+    def built(stride):
+        decoder = {"name": "unet", "args": {"width": 4, "stride": stride}}
+        return build_segmenter(ModelConfig(name="test_resnet", pretrained=False, decoder=decoder), SPEC, 1)
+
+    network, seen = built(4), []
+    network.decoder.masks.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape))
+    assert network(torch.zeros(2, 5, 64, 96)).shape == (2, 1, 64, 96) and seen == [(2, 4, 16, 24)]
+    with pytest.raises(InputError, match=r"stride must be one of \[1, 2, 4, 8, 16\]"):
+        built(3)
+
+
+def test_the_rounded_hinge_teaches_past_the_margin_and_not_on_padding():
+    logits, planes = torch.full((1, 1, 4, 4), 3.0, requires_grad=True), torch.full((1, 2, 4, 4), 255)
+    planes[..., 2:, :] = 0
+    (loss := criterion("lovasz", elu=True)(logits, planes)).backward()
+    assert criterion("lovasz")(logits, planes) == 0 and loss.item() == pytest.approx(np.exp(-2))
+    assert (logits.grad[..., :2, :] < 0).all() and not logits.grad[..., 2:, :].any()

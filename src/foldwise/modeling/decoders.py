@@ -24,8 +24,12 @@ def _library(decoder: str) -> Any:
     return importlib.import_module(f"segmentation_models_pytorch.decoders.{decoder}.decoder")
 
 
-def unet(channels: list[int], width: int = 16, attention: str | None = None) -> Built:
-    widths = [width << level for level in reversed(range(len(channels) - 1))]
+def unet(channels: list[int], width: int = 16, attention: str | None = None, stride: int = 1) -> Built:
+    """It stops at `stride`, with `width` channels. The finest levels take the most time and add the least."""
+    strides = [1 << level for level in range(len(channels) - 1)]
+    if stride not in strides:
+        raise ValueError(f"with this encoder, stride must be one of {strides}")
+    widths = [width * each // int(stride) for each in reversed(strides) if each >= stride]
     return _library("unet").UnetDecoder(channels, widths, len(widths), attention_type=attention), width
 
 

@@ -46,13 +46,17 @@ def dice(smooth: float = 1.0) -> MaskLoss:
     return loss
 
 
-def lovasz() -> MaskLoss:
-    """The Lovász hinge, a convex stand-in for each image's IoU (Berman et al., 2018)."""
+def lovasz(elu: bool = False) -> MaskLoss:
+    """The Lovász hinge, a convex stand-in for each image's IoU (Berman et al., 2018).
+
+    With `elu` the hinge is rounded, so that an image goes on teaching after it has passed the margin.
+    """
 
     def loss(logits: Tensor, targets: Tensor, valid: Tensor) -> Tensor:
         true = (targets > 0.5) * valid
+        short = 1 - logits * (2 * true - 1)
         # Padding has no error, so it sorts behind every pixel that counts.
-        errors = ((1 - logits * (2 * true - 1)).relu() * valid).flatten(2)
+        errors = ((functional.elu(short) + 1 if elu else short.relu()) * valid).flatten(2)
         errors, order = errors.sort(descending=True)
         true = true.flatten(2).gather(2, order)
         area = true.sum(2, keepdim=True)
