@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from foldwise.config.input import InputSpec
+from foldwise.core import mapped
 from foldwise.core.masks import Shape
 from foldwise.core.probabilities import TILE, Box, Probabilities, Tiles, packed
 from foldwise.data.augment.frame import Border, Frame, affine
@@ -62,7 +63,10 @@ class Windows:
         self._sums: dict[int, float] = defaultdict(float)
 
     def inputs(self) -> Iterator[np.ndarray]:
-        return (window(self._image, box, self._spec) for box in self.boxes)
+        for count, box in enumerate(self.boxes, 1):
+            yield window(self._image, box, self._spec)
+            if count % len(self._across) == 0:
+                mapped.release(self._image)
 
     def add(self, values: np.ndarray) -> None:
         """For the next of `inputs`."""

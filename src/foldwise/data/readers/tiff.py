@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from foldwise.config.images import ImageOptions
+from foldwise.core import mapped
 from foldwise.core.plugins import import_extra
 from foldwise.data.readers.pixels import downscaled
 from foldwise.data.readers.reader import check_bytes
@@ -112,13 +113,15 @@ def open_slide(path: Path, options: ImageOptions) -> Iterator[list[Level]]:
 def downscaled_slide(level: Level, options: ImageOptions) -> tuple[np.ndarray, int]:
     """All of it, and how many of its values were not finite. One band at a time is at the full size."""
     times, (height, width, _), stored = options.downscale or 1, level.shape, options.stored
-    step, filled = times * -(-max(level.block[0], _BAND_ROWS) // times), 0
-    out = np.empty(stored.shape(-(-height // times), -(-width // times)), stored.dtype)
-    for top in range(0, height, step):
+    step, filled = times * -(-max(level.block[0], _BAND_ROWS) // times), []
+
+    def shrunk(top: int) -> np.ndarray:
         band = conform(Values(level.region(top, 0, step, width), ("y", "x", "channel")), step, options)
-        out[top // times : (top + step) // times] = downscaled(band.pixels[0], times)
-        filled += band.filled
-    return out, filled
+        filled.append(band.filled)
+        return downscaled(band.pixels[0], times)
+
+    shape = stored.shape(-(-height // times), -(-width // times))
+    return mapped.stacked(map(shrunk, range(0, height, step)), shape, stored.dtype), sum(filled)
 
 
 def _opened(file: Path | io.BytesIO) -> Any:
