@@ -63,7 +63,7 @@ def test_it_learns_where_the_boxes_are_and_every_verb_works(resize, tmp_path, mo
     options = [*PIXELWISE, *views, f"train={{resize: {resize}, epochs: 4}}", "task.metric=dice"]
     config = miniature("salt-small", tmp_path, *options, count=24, shape=shape)
     result = foldwise.run(config)
-    assert result["score"] > 0.85 and len(result["thresholds"]) == 2
+    assert result["score"] > 0.85 and len(result["thresholds"]) == 3
     truth = [drawn(number, shape)[1][0] for number in range(24, 28)]
     said = [pixels_of(text, shape, "columns") for text in read(result["submission"]).rle_mask]
     assert np.mean(np.not_equal(truth, said)) < 0.03

@@ -9,11 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from miniatures_masks import runs_of
+from scipy import ndimage
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.task import MaskFormat, Task
+from foldwise.core.decisions import Decision, Parts
 from foldwise.core.masks import Mask, union
-from foldwise.core.probabilities import Decision, Probabilities
+from foldwise.core.probabilities import Probabilities
 
 PIXELS = arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=9))
 ORDERS = st.sampled_from(["columns", "rows"])
@@ -38,6 +40,19 @@ def test_regions_places_and_unions_agree_with_the_pixels(pixels, order, data):
     np.testing.assert_array_equal(mask.region(top, left, height, width), pixels[top:, left:][:height, :width])
     assert sorted(map(mask.place, range(mask.area))) == list(map(tuple, np.argwhere(pixels).tolist()))
     assert union([mask, Mask.of(other, order)]).text() == runs_of(pixels | other, order)
+
+
+@SEEDED
+@given(PIXELS, ORDERS, st.integers(1, 6), st.data())
+def test_the_parts_among_the_runs_are_those_among_the_pixels(pixels, order, least, data):
+    labels, truth = ndimage.label(pixels, np.ones((3, 3)))[0], data.draw(arrays(bool, pixels.shape))
+    areas, covered = (np.bincount(labels.ravel(), each.ravel()) for each in (pixels, truth))
+    parts, kept = Parts(Mask.of(pixels, order)), areas[labels] >= least
+    found = zip(parts.areas, parts.covered_by(Mask.of(truth, order)), strict=True)
+    assert sorted(found) == sorted(zip(areas[1:], covered[1:], strict=True))
+    decision = Decision(Probabilities.of(pixels.astype(float)), least_part=least)
+    assert decision.mask(order, pixels.shape).text() == runs_of(kept, order)
+    assert decision.counts(Mask.of(truth, order)).tolist() == [kept.sum(), (kept & truth).sum()]
 
 
 def test_a_relative_start_counts_from_the_end_of_the_last_run():

@@ -91,9 +91,21 @@ def test_tuning_finds_a_faint_mask_and_drops_a_speck():
     true, values = np.zeros((2, 4, 1, 10, 10))
     true[:2, :, :6], values[:2, :, :6], values[2:, :, 0, :3] = 1, 0.33, 0.9
     dice, (labels, values) = target("dice", "a"), cells(true, values)
-    cut, area = thresholds = dice.tune(labels, values)
+    cut, area, part = thresholds = dice.tune(labels, values)
     assert (dice.metric(labels, values), dice.metric(labels, values, thresholds)) == (0, 1)
-    assert cut == 0.3 and 3 < area <= 60
+    assert cut == 0.3 and 3 < max(area, part) <= 60
+
+
+def test_tuning_drops_the_specks_beside_a_true_mask_and_an_older_blends_thresholds_keep_them():
+    true = np.zeros((2, 1, 10, 10))
+    true[:, :, :6] = 1
+    values = true.copy()
+    values[:, :, 8, :3] = values[:, :, 9, 7:] = 1
+    dice, (labels, values) = target("dice", "a"), cells(true, values)
+    thresholds = dice.tune(labels, values)
+    assert dice.metric(labels, values, thresholds) == 1 and 3 < thresholds[2] <= 60
+    assert dice.written(values, thresholds)[0, 0] == labels[0, 0].text()
+    assert dice.metric(labels, values, [0.5, 10]) == pytest.approx(120 / 126)
 
 
 def test_no_fold_is_scored_by_thresholds_that_it_chose():

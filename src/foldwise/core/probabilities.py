@@ -7,8 +7,7 @@ arithmetic only notes weights.
 import base64
 import hashlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from typing import Self
@@ -153,42 +152,35 @@ class Probabilities:
         """(2, LEVELS + 1): the pixels above each threshold, and those of them that `truth` covers."""
         if not self.terms:
             return np.zeros((2, LEVELS + 1), np.int64)
-        known = next(iter(self.terms)).counted
-        key = truth, frozenset((tiles, round(weight, 9)) for tiles, weight in self.terms.items())
-        if key not in known:
+
+        def count() -> np.ndarray:
             found = np.zeros((2, 257), np.int64)
             for box in boxes(truth.shape, _BLOCK):
                 if (levels := self.region(box, truth.shape)).any():
                     covered = np.ascontiguousarray(truth.region(*box)).view(np.uint8)
                     for row, where in zip(found, (None, covered), strict=True):
                         row[:256] += cv2.calcHist([levels], [0], where, [256], [0, 256]).ravel().astype(int)
-            known[key] = found[:, ::-1].cumsum(axis=1)[:, ::-1][:, _LOWEST_ABOVE]
+            return found[:, ::-1].cumsum(axis=1)[:, ::-1][:, _LOWEST_ABOVE]
+
+        return self.remembered(truth, count)
+
+    def remembered(self, question: Hashable, count: Callable[[], np.ndarray]) -> np.ndarray:
+        """Nested tuning asks the same of a sum many times, and each answer takes a pass over its pixels."""
+        known = next(iter(self.terms)).counted
+        key = question, frozenset((tiles, round(weight, 9)) for tiles, weight in self.terms.items())
+        if key not in known:
+            known[key] = count()
         return known[key]
 
-
-@dataclass(frozen=True)
-class Decision:
-    """The pixels above a threshold, or none if they are too few."""
-
-    probabilities: Probabilities
-    level: int = LEVELS // 2
-    least_area: float = 0
-
-    def counts(self, truth: Mask) -> np.ndarray:
-        """Its area, and how much of that `truth` covers."""
-        counts = self.probabilities.counts(truth)[:, self.level]
-        return counts * (counts[0] >= self.least_area)
-
-    def mask(self, order: Order, shape: Shape | None = None) -> Mask:
-        shape = shape or self.probabilities.shape
-        mask = Mask.of_bands(self._bands(order, shape), shape, order)
-        return mask if mask.area >= self.least_area else Mask(shape, order)
-
-    def _bands(self, order: Order, shape: Shape) -> Iterator[np.ndarray]:
+    def above(self, level: int, order: Order, shape: Shape) -> Mask:
+        """The pixels above a threshold, found a band at a time."""
         blocks, along = list(boxes(shape, _BLOCK)), int(order == "rows")
-        for start in range(0, shape[1 - along], _BLOCK):
-            band = (self.probabilities.region(box, shape) for box in blocks if box[1 - along] == start)
-            yield np.concatenate([levels >= _LOWEST_ABOVE[self.level] for levels in band], along)
+
+        def band(start: int) -> np.ndarray:
+            regions = (self.region(box, shape) for box in blocks if box[1 - along] == start)
+            return np.concatenate([levels >= _LOWEST_ABOVE[level] for levels in regions], along)
+
+        return Mask.of_bands(map(band, range(0, shape[1 - along], _BLOCK)), shape, order)
 
 
 def boxes(shape: Shape, side: int) -> Iterator[Box]:

@@ -2,36 +2,35 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from itertools import product
 
 import cv2
 import numpy as np
 
 from foldwise.artifacts.task import MaskFormat
 from foldwise.core import csv, plugins
+from foldwise.core.decisions import Decision
 from foldwise.core.errors import InputError, some
 from foldwise.core.masks import Mask
-from foldwise.core.probabilities import LEVELS, Decision, Probabilities
+from foldwise.core.probabilities import LEVELS, Probabilities
 from foldwise.core.table import Table
 from foldwise.metrics.formulas import Tally, Thresholds, mean_of
-from foldwise.metrics.masks import MASK_METRICS, Overlaps, dice, volumes_of
+from foldwise.metrics.masks import MASK_METRICS, Overlaps, dice
 from foldwise.metrics.metric import Metric
 from foldwise.targets.base import Target
 from foldwise.targets.labels import LabelColumns, class_numbers
+from foldwise.targets.mask_tuning import tuned
 from foldwise.targets.matrix import Cells, Labels, dense
 from foldwise.targets.output import OutputTransform
 from foldwise.targets.sample import AGAIN, SampleSubmission
 
 _KEY = "task.metric"
-_TRIED_LEVELS = sorted(range(2, LEVELS - 1), key=lambda level: abs(level - LEVELS // 2))
-_TRIED_AREAS = 12
 _AREA_BINS = 4
 _ANY_SIZE = (1 << 25, 1 << 25)
 _FOUND, _MISSED, _ADDED = (0, 200, 80), (40, 110, 255), (255, 50, 40)
 
 
 class Segmentation(Target):
-    """Its thresholds are a probability for each class, and then a least area for each, in pixels."""
+    """Its thresholds are a probability for each class, then each one's least area, then its least part."""
 
     name = "segmentation"
     default_metric = "dice"
@@ -84,36 +83,19 @@ class Segmentation(Target):
         return Metric(self, name.rpartition(":")[2], higher, True, partial(formula, **args))
 
     def decide(self, values: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
-        levels, areas = self._cuts(thresholds)
-        return np.frompyfunc(Decision, 3, 1)(values, levels, areas)
+        return np.frompyfunc(Decision, 4, 1)(values, *self._cuts(thresholds))
 
     def tune(self, labels: np.ndarray, values: np.ndarray, start: np.ndarray | None = None) -> np.ndarray:
-        """One class at a time, on counted areas. A plug-in's metric is tuned by Dice."""
-        counts = [each.counts(mask) for each, mask in zip(values.flat, labels.flat, strict=True)]
-        counted = np.array(counts, np.float64).reshape(*labels.shape, 2, -1)
-        true, volumes = np.vectorize(lambda mask: float(mask.area))(labels), volumes_of(labels)
+        """A plug-in's metric is tuned by Dice."""
         built_in = MASK_METRICS.get(self.task.metric.name)
-        formula = partial(built_in, **self.task.metric.args) if built_in else dice
-        levels, areas = self._cuts(None)
-        said, both = (counted[..., k, LEVELS // 2].copy() for k in (0, 1))
-
-        def merit_of(column: int, cut: tuple[int, float]) -> float:
-            kept = counted[:, column, :, cut[0]] * (counted[:, column, :1, cut[0]] >= cut[1])
-            said[:, column], both[:, column] = kept.T
-            return float(np.nan_to_num(formula(Overlaps(true, said, both, volumes))(None), nan=-np.inf))
-
-        for column, sizes in enumerate(true.T):
-            if sizes.any():
-                tried = np.unique(np.geomspace(1, np.median(sizes[sizes > 0]), _TRIED_AREAS).round())
-                cuts = [(level, area) for area, level in product([0, *tried], _TRIED_LEVELS)]
-                levels[column], areas[column] = best = max(cuts, key=partial(merit_of, column))
-                merit_of(column, best)
-        return np.concatenate([levels / LEVELS, areas])
+        return tuned(partial(built_in, **self.task.metric.args) if built_in else dice, labels, values)
 
     def describe_thresholds(self, thresholds: Sequence[float]) -> str:
-        cuts = zip(self.task.outputs, *self._cuts(thresholds), strict=True)
-        words = (f"{name} {level / LEVELS:.2f} and {area:,.0f} px" for name, level, area in cuts)
-        return f"Threshold and least area: {', '.join(words)}."
+        words = (
+            f"{name} {level / LEVELS:.2f}, {area:,.0f} px and {part:,.0f} px"
+            for name, level, area, part in zip(self.task.outputs, *self._cuts(thresholds), strict=True)
+        )
+        return f"Threshold, least area and least part: {'; '.join(words)}."
 
     def errors(self, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         areas = Overlaps.of(labels, self.decide(values, thresholds))
@@ -140,10 +122,10 @@ class Segmentation(Target):
 
     def _runs(self, values: np.ndarray, thresholds: Thresholds, outputs: np.ndarray) -> np.ndarray:
         """As the competition writes them. `outputs` has the class of each of `values`."""
-        levels, areas = self._cuts(thresholds)
+        levels, areas, parts = self._cuts(thresholds)
 
         def text(cell: Probabilities, output: int) -> str:
-            mask = Decision(cell, levels[output], areas[output]).mask(self.format.order)
+            mask = Decision(cell, levels[output], areas[output], parts[output]).mask(self.format.order)
             return mask.text(self.format.starts, self.format.empty)
 
         return np.frompyfunc(text, 2, 1)(values, outputs)
@@ -184,10 +166,13 @@ class Segmentation(Target):
         remedy = f"The training table has {some(self.task.outputs)}. List every class in task.classes."
         return class_numbers(sample.table, column, self.task.outputs, remedy)
 
-    def _cuts(self, thresholds: Thresholds) -> tuple[np.ndarray, np.ndarray]:
-        count = len(self.task.outputs)
-        cuts, areas = np.reshape([0.5] * count + [0.0] * count if thresholds is None else thresholds, (2, -1))
-        return np.rint(cuts * LEVELS).astype(int), areas.copy()
+    def _cuts(self, thresholds: Thresholds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Those that are not given, as the least parts of an older blend, are at their defaults."""
+        cuts = np.repeat([0.5, 0, 0], len(self.task.outputs))
+        if thresholds is not None:
+            cuts[: len(thresholds)] = thresholds
+        probabilities, areas, parts = cuts.reshape(3, -1)
+        return np.rint(probabilities * LEVELS).astype(int), areas, parts
 
 
 def _by_image(function: Callable[..., float], labels: np.ndarray, chosen: np.ndarray) -> Tally:
