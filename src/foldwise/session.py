@@ -8,6 +8,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.models import Model
 from foldwise.artifacts.origin import Rows
@@ -20,6 +22,7 @@ from foldwise.config import Config
 from foldwise.core import console, host
 from foldwise.core.errors import InputError, OutOfTime, some
 from foldwise.core.records import key_of
+from foldwise.data.batch import Crop
 from foldwise.data.competition import Competition
 from foldwise.data.folds import FoldTable
 from foldwise.data.folds.store import FoldStore
@@ -170,6 +173,14 @@ class Session(ExitStack):
         self._predict(models, [*models.plain(), *models.oof(options), *models.test(options)])
         return average_fits(models, options, self.metric)
 
+    def embeddings(
+        self, rows: np.ndarray | None = None, *, flip: int = 0, crop: Crop | None = None
+    ) -> np.ndarray:
+        """(rows, features) of the untrained model, by default for all rows. A skipped image's are NaN."""
+        rows = np.arange(len(self.competition.ids)) if rows is None else np.asarray(rows, np.int64)
+        plan = choose(self.config.device)
+        return self._embed(plan, self.pool(plan, plan.cores), rows, Views((crop or Crop(),), (flip,)))[0]
+
     def stored_oof(self, run: RunFolder) -> StoredOof:
         """Any run's out-of-fold predictions, checked against its weights and today's rows."""
         return self._other(run)._on_todays_data(run.results()).stored_oof()
@@ -203,7 +214,7 @@ class Session(ExitStack):
     def job(self, plan: DevicePlan, loaders: int = 1) -> Job:
         """What a worker needs in order to train or predict. It packs the shards."""
         config, until = self.config, deadline(self.config.train.hours, plan, self._started)
-        data = self.competition, self.folds, self.shards
+        data = self.competition, self.folds, self.shards, self.rows.pixels
         return Job(self.run, config.recipe, config.loader, *data, self.paths.cache, {}, until, loaders)
 
     def training_job(self, fits: Sequence[Fit], plan: DevicePlan, loaders: int = 1) -> Job:
@@ -222,8 +233,27 @@ class Session(ExitStack):
         trial = config.recipe, self.competition, len(fits), self.paths.data, images
         precision, cores = _map(pool, "foldwise.training.preflight:preflight", [trial])[0]
         announce(plan, precision, cores)
+        if config.model.probe:
+            return self._fit_probes(fits, plan, pool)
         work = partial(_map_job, pool, "foldwise.training.trainer:train_fit", [(fit,) for fit in fits])
         return in_parts(work, self.training_job(fits, plan, pool.processes), cores, trains=True)
+
+    def _fit_probes(self, fits: list[Fit], plan: DevicePlan, pool: WorkerPool) -> list[FitResult]:
+        job, probe = self.training_job(fits, plan, pool.processes), self.config.model.probe
+        if probe and pool.teams > 1 and not self.config.train.init_from:  # Or each would embed the same rows.
+            self._embed(plan, pool, self.folds.split(None).train, Views.of(probe.as_tta))
+        calls = [(fits[team :: pool.teams],) for team in range(pool.teams)]
+        work = partial(_map_job, pool, "foldwise.training.probe:fit_probes", calls)
+        return [result for share in in_parts(work, job, plan.sharing, trains=False) for result in share]
+
+    def _embed(
+        self, plan: DevicePlan, pool: WorkerPool, rows: np.ndarray, views: Views, probe: Path | None = None
+    ) -> np.ndarray:
+        shares = [np.arange(team, len(rows), pool.teams) for team in range(pool.teams)]
+        calls = [(rows[share], views, probe) for share in shares]
+        work = partial(_map_job, pool, "foldwise.inference.embeddings:embed_rows", calls)
+        parts = in_parts(work, self.job(plan, pool.processes), plan.sharing, trains=False)
+        return np.concatenate(parts, 1)[:, np.argsort(np.concatenate(shares))]
 
     def _predict(self, models: RunModels, requests: list[Request]) -> None:
         if not (pending := outdated(requests)):
@@ -236,8 +266,11 @@ class Session(ExitStack):
         pool = self.pool(plan, len(pending))
         job, views = self.job(plan, pool.processes), Views.of(requests[-1].file.options)
         console.say(f"Predicting on {plan.label}. Views: {some(views.names, 8)}.")
+        if self.config.model.probe and pool.teams > 1 and not self.config.train.init_from:
+            rows = np.unique(np.concatenate([request.rows for request in requests]))
+            self._embed(plan, pool, rows, views, models.models[0].folder.checkpoint)
         work = partial(_map_job, pool, "foldwise.inference.fits:predict_fit", list(pending.items()))
-        in_parts(work, job, plan.cores if plan.mode == "data" else 1, trains=False)
+        in_parts(work, job, plan.sharing, trains=False)
 
     def _predict_run(self, fold: int | None, run: RunFolder) -> PredictionRecord:
         return self.predict(self.train(fold)) if run == self.run else self._predict_other(run)

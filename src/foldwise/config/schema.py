@@ -22,8 +22,8 @@ _NO_LIMIT = 1_000_000
 _ONLY_FOR_MASKS = "task.masks model.decoder model.presence"
 _NOT_FOR_MASKS = (
     "task.heads task.bounds task.answer task.extra task.top_k task.hooks.submission task.images.middle "
-    "model.metadata model.pooling model.dropout train.class_weights train.balanced_sampling train.heads "
-    "train.fine_label train.pseudo_labels.teachers predict.scales predict.crops"
+    "model.metadata model.pooling model.probe model.dropout train.class_weights train.balanced_sampling "
+    "train.heads train.fine_label train.pseudo_labels.teachers predict.scales predict.crops"
 )
 _SHAPES_WEIGHTS: dict[str, Any] = {
     "task": {"images": ImageOptions.model_fields.keys() - {"max_pixels"}, "hooks": {"pixels"}},
@@ -64,10 +64,11 @@ class Config(Section):
     @model_validator(mode="after")
     def _suits_the_input(self) -> Self:
         height, width = sides(self.train.image_size)
-        if self.predict.tta == "dihedral" and height != width:
+        views = {"predict.tta": self.predict.tta, "model.probe.views": getattr(self.model.probe, "views", "")}
+        for key in (key for key in views if views[key] == "dihedral" and height != width):
             raise InputError(
-                f"predict.tta: dihedral swaps the height and the width, and the input is {height} x {width}.",
-                "Set predict.tta=flips, or make train.image_size a square.",
+                f"{key}: dihedral swaps the height and the width, and the input is {height} x {width}.",
+                f"Set {key}=flips, or make train.image_size a square.",
             )
         if self.model.items != "mean" and self.task.images.stored.items == 1:
             raise InputError(

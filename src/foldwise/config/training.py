@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from foldwise.config.heads import TrainedHead
 from foldwise.config.input import Resize
@@ -14,6 +14,21 @@ Side = Annotated[int, Field(ge=8)]
 
 def _key(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
+
+
+class ProbeConfig(Section):
+    # Without a default, so that a probe is never left out of a recipe's keys.
+    views: Literal["plain", "hflip", "flips", "dihedral"] = Field(
+        description="The views of each training row that the head learns from, named as in predict.tta. "
+        "`plain` unless given."
+    )
+    weight_decay: PositiveFloat | None = _key(
+        None, "Of the standardised features' weights. By default each fold picks it within its training rows."
+    )
+
+    @property
+    def as_tta(self) -> "PredictConfig":
+        return PredictConfig(tta="none" if self.views == "plain" else self.views)
 
 
 class ModelConfig(Spec):
@@ -39,6 +54,25 @@ class ModelConfig(Spec):
     dropout: float = _key(0.0, "Dropout before the classifier.", ge=0, lt=1)
     dropout_samples: PositiveInt = _key(1, "Multi-sample dropout: how many masks are averaged.")
     metadata: Many[str] = _key((), "Table columns that the network sees beside the image.")
+    probe: ProbeConfig | None = _key(
+        None, "true, or the keys below, freezes the backbone and fits a linear head on cached embeddings."
+    )
+
+    @field_validator("probe", mode="before")
+    @classmethod
+    def _probe_in_full(cls, value: Any) -> Any:
+        value = {} if value is True else None if value is False else value
+        return {"views": "plain"} | value if isinstance(value, dict) else value
+
+    @property
+    def learns_items(self) -> bool:
+        return self.items in ("attention", "lstm", "gru")
+
+    @model_validator(mode="after")
+    def _probe_is_linear(self) -> Self:
+        if self.probe and self.learns_items:
+            raise ValueError(f"a probe cannot learn model.items={self.items}, so take mean, max or 3d")
+        return self
 
     @model_validator(mode="after")
     def _samples_need_dropout(self) -> Self:

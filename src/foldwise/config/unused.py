@@ -69,6 +69,14 @@ _APPLIES_ONLY: list[tuple[str, str, Callable[[Config], object]]] = [
         "with train.pseudo_labels.teachers",
         lambda c: c.train.pseudo_labels.teachers,
     ),
+    (
+        "augment.transforms model.dropout train.epochs train.progressive train.lr train.head_lr "
+        "train.optimizer train.weight_decay train.schedule train.warmup_epochs train.mixup train.cutmix "
+        "train.ema train.accumulate train.clip_norm train.freeze_batchnorm train.freeze_layers train.keep "
+        "train.early_stopping train.loggers",
+        "without model.probe",
+        lambda c: not c.model.probe,
+    ),
     ("device.fill_cores", "with device.mode=folds", lambda c: c.device.mode == "folds"),
     ("device.cuda", "on a GPU", lambda c: c.device.kind in ("auto", "cuda")),
     ("device.compile", "off torch_xla, which has device.replay", lambda c: c.device.kind != "xla-cpu"),

@@ -35,6 +35,11 @@ class DevicePlan:
         name = "TPU through TorchTPU" if self.torch_tpu else _NAMES[self.kind]
         return f"{name}, {self.cores} core{'s' * (self.cores > 1)}"
 
+    @property
+    def sharing(self) -> int:
+        """How many cores share one batch."""
+        return self.cores if self.mode == "data" else 1
+
     def one_core(self) -> "DevicePlan":
         # A chip of a TPU v2 or v3 holds two cores.
         return replace(self, cores=1, mode="data", exact=self.kind != "tpu")

@@ -10,6 +10,7 @@ from foldwise.core import top_k
 from foldwise.core.errors import FoldwiseError, OutOfTime
 from foldwise.core.top_k import TopK, Values
 from foldwise.data.batch import steps_per_epoch
+from foldwise.inference.embeddings import Probe
 from foldwise.inference.predict import EvalStep, Observer, predict
 from foldwise.inference.stored import Request
 from foldwise.inference.tta import Views
@@ -23,7 +24,8 @@ from foldwise.targets import target_for
 def predict_fit(context: WorkerContext, job: Job, fit: Fit, requests: list[Request]) -> None:
     """Write a finished fit's predictions, each file with its receipt."""
     context.heartbeat.beat("loading a checkpoint", slow=True)
-    model, competition = EvalStep.load(job.run.fit(fit).checkpoint, context.device), job.competition
+    path, competition = job.run.fit(fit).checkpoint, job.competition
+    model = Probe.load(context, job, path) if job.recipe.model.probe else EvalStep.load(path, context.device)
     for _, rows, file, is_held_out in requests:
         try:
             values = _predict_rows(context, job, fit, model, rows, Views.of(file.options))
@@ -36,7 +38,12 @@ def predict_fit(context: WorkerContext, job: Job, fit: Fit, requests: list[Reque
 
 
 def held_out(
-    context: WorkerContext, job: Job, fit: Fit, model: EvalStep, views: Views, observe: Observer | None = None
+    context: WorkerContext,
+    job: Job,
+    fit: Fit,
+    model: EvalStep | Probe,
+    views: Views,
+    observe: Observer | None = None,
 ) -> Predictions:
     rows = job.folds.split(fit.fold).valid
     values = _predict_rows(context, job, fit, model, rows, views, observe)
@@ -65,7 +72,7 @@ def _predict_rows(
     context: WorkerContext,
     job: Job,
     fit: Fit,
-    model: EvalStep,
+    model: EvalStep | Probe,
     rows: np.ndarray,
     views: Views,
     observe: Observer | None = None,
@@ -75,9 +82,12 @@ def _predict_rows(
     beat, kept = _beat(context, job, int(usable.sum()), f"{fit}, predicting"), competition.task.top_k
     fold = fit.fold if (fit.fold or 0) < job.folds.count else None  # Another run may have more folds.
     prior = target_for(competition.task).prior(competition.labels.take(job.folds.split(fold).train))
-    values = predict(
-        [model], context.loader(job), rows[usable], views, competition.columns, beat, observe, kept
-    )
+    if isinstance(model, Probe):
+        values = model.predict(rows[usable], views, kept)
+    else:
+        values = predict(
+            [model], context.loader(job), rows[usable], views, competition.columns, beat, observe, kept
+        )
     if not top_k.finite_rows(values := top_k.filled(values, usable, prior, kept)).all():
         raise FoldwiseError(
             f"{fit}: the model predicts NaN. The last good checkpoint is kept.",

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from torch import Tensor, nn
+from torch import nn
 
 from foldwise.artifacts.task import Task
 from foldwise.artifacts.top_k_file import as_frame
@@ -17,6 +17,7 @@ from foldwise.core import top_k
 from foldwise.core.errors import FoldwiseError, InputError, some
 from foldwise.core.top_k import Values
 from foldwise.device.base import Device
+from foldwise.inference.embeddings import Features
 from foldwise.inference.files import DecodedFiles
 from foldwise.inference.loose import Intake, LooseImages, TableSource
 from foldwise.inference.predict import EvalStep, predict
@@ -38,29 +39,12 @@ class Member:
         return cls([EvalStep.load(path, device) for path in checkpoints], Views.of(options))
 
 
-class _Features(nn.Module):
-    """What a network's last layer sees. A plug-in may have its own, so this listens in on it."""
-
-    def __init__(self, network: Any) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor, metadata: Tensor | None) -> Tensor:
-        if self.network.classifier or self.network.decoder:
-            return self.network.features(images)
-        head, seen = set(self.network.head_parameters()), []
-        last = next(layer for layer in self.network.modules() if head & set(layer.parameters(recurse=False)))
-        with last.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-            self.network(images)
-        return seen[-1].reshape(len(images), -1)
-
-
 class _EmbedStep(EvalStep):
     @classmethod
     def of(cls, step: EvalStep) -> Self:
         # Features are a row of numbers, also where the predictions are masks.
         spec = step.spec.model_copy(update={"task": step.spec.task.model_copy(update={"masks": None})})
-        return cls(step.network if spec.head.embeds else _Features(step.network), spec, step.device)
+        return cls(step.network if spec.head.embeds else Features(step.network), spec, step.device)
 
     def predictions(self, logits: np.ndarray) -> np.ndarray:
         return logits

@@ -1,9 +1,11 @@
 """The network: a backbone, its pooling, perhaps a small branch for table columns, and a classifier."""
 
+import random
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import torch
 from timm.layers import freeze_batch_norm_2d
 from torch import Tensor, nn
@@ -19,6 +21,7 @@ from foldwise.modeling.backbone import (
     load_matching,
     plugin_backbone,
     read_weights,
+    self_contained,
     timm_backbone,
 )
 from foldwise.modeling.decoders import MaskHead, OwnMasks, gated
@@ -29,7 +32,7 @@ from foldwise.modeling.spec import ModelSpec
 from foldwise.modeling.transformers_backbone import is_transformers, transformers_backbone
 
 _METADATA_FEATURES = 128
-_EMBEDDING = 512
+EMBEDDING = 512
 
 
 class Network(nn.Module):
@@ -43,7 +46,7 @@ class Network(nn.Module):
         """ArcFace's direction for each individual. With them, the classifier gives an embedding."""
         self.items: ItemPooling | None = None
         self.decoder: MaskHead | OwnMasks | None = None
-        self.is_inflated = False
+        self.is_inflated = self.is_probe = False
 
     def forward(self, images: Tensor, metadata: Tensor | None = None) -> Tensor:
         logits, *others = self.all_logits(images, metadata)
@@ -95,8 +98,8 @@ class Network(nn.Module):
         return [*filter(None, body), last]
 
     def freeze(self, train: TrainConfig) -> None:
-        if train.freeze_layers:
-            self._freeze_layers(train.freeze_layers)
+        if count := "all" if self.is_probe else train.freeze_layers:
+            self._freeze_layers(count)
         if train.freeze_batchnorm:
             # As plain arithmetic: XLA differentiates a BatchNorm in eval mode as if it were training.
             self.backbone = freeze_batch_norm_2d(self.backbone)
@@ -117,16 +120,18 @@ class Classifier(nn.Module):
     def __init__(self, features: int, metadata: int, outputs: int, model: ModelConfig) -> None:
         super().__init__()
         self.metadata = None
-        if metadata:
+        if metadata and not model.probe:
             self.metadata = nn.Sequential(
                 nn.Linear(metadata, 256), nn.SiLU(), nn.Linear(256, _METADATA_FEATURES), nn.SiLU()
             )
         self.dropout, self.samples = nn.Dropout(model.dropout), model.dropout_samples
-        self.linear = nn.Linear(features + _METADATA_FEATURES * bool(metadata), outputs)
+        self.linear = nn.Linear(features + (_METADATA_FEATURES if self.metadata else metadata), outputs)
 
     def forward(self, features: Tensor, metadata: Tensor | None) -> Tensor:
         if self.metadata:
             features = torch.cat([features, self.metadata(metadata).to(features.dtype)], dim=1)
+        elif metadata is not None and metadata.shape[1]:  # A probe is linear in the columns too.
+            features = torch.cat([features.float(), metadata], dim=1)
         # The layer is linear, so the mean of its outputs over the samples is its output for their mean.
         features = self.dropout(features[:, None].expand(-1, self.samples, -1)).mean(1)
         # In bf16, a logit has so few digits that thousands of rows would tie in a ranking.
@@ -145,6 +150,19 @@ def network_for(spec: ModelSpec, start: Weights | None = None) -> Network:
     return build_network(spec.model, spec.input, *widths, start, embeds=spec.head.embeds)
 
 
+def seed_host(seed: int) -> None:
+    """A plug-in may draw from any of these, and a resumed run must draw the same."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+
+
+def with_preprocessing(spec: ModelSpec, network: Network) -> ModelSpec:
+    """Add the normalisation that the backbone was trained with, and a name that needs no hub."""
+    spec = spec.normalised_as(getattr(network.backbone, "pretrained_cfg", {}))
+    return spec.model_copy(update={"model": self_contained(spec.model)})
+
+
 def build_network(
     model: ModelConfig,
     spec: InputSpec,
@@ -157,23 +175,25 @@ def build_network(
     """`metadata` is the encoded columns' width. `start` holds an earlier Network's weights."""
     weights = None if start is None else backbone_part(start)
     is_plugin, pools_items = plugins.is_plugin(model.name), spec.items > 1 and model.items != "3d"
-    whole = is_plugin and not (metadata or model.dropout or model.pooling or pools_items or embeds)
+    whole = is_plugin and not (
+        metadata or model.dropout or model.pooling or model.probe or pools_items or embeds
+    )
     inflates = spec.items > 1 and model.items == "3d" and not is_plugin
     if is_plugin:
         backbone = plugin_backbone(model, outputs if whole else 0, weights)
     else:
         backbone = (_inflated_backbone if inflates else _library_backbone)(model, spec, weights)
     network = Network(backbone, Pooling(model.pooling) if model.pooling else None, outputs).eval()
-    network.is_inflated = inflates
+    network.is_inflated, network.is_probe = inflates, bool(model.probe)
     shape = spec.network_shape[-3:] if pools_items else spec.network_shape
     width = _output_width(network if whole else network.features, model.name, shape, spec)
     if pools_items:
         network.items = ItemPooling(model.items, width)
         width = network.items.width
     if not whole:
-        network.classifier = Classifier(width, metadata, _EMBEDDING if embeds else outputs, model)
+        network.classifier = Classifier(width, metadata, EMBEDDING if embeds else outputs, model)
     if embeds:
-        network.prototypes = nn.Linear(_EMBEDDING, outputs, bias=False)
+        network.prototypes = nn.Linear(EMBEDDING, outputs, bias=False)
     if start is not None:
         # The metadata branch is tied to its own encoding of the columns, which may have changed.
         load_matching(network, {key: value for key, value in start.items() if ".metadata." not in key})

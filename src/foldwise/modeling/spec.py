@@ -10,7 +10,9 @@ from pydantic import BaseModel, model_validator
 from foldwise.artifacts.task import Task
 from foldwise.config.images import HookedImages, ImageOptions
 from foldwise.config.input import InputSpec, Resize, sides
+from foldwise.config.recipe import Recipe
 from foldwise.config.training import ModelConfig
+from foldwise.core import plugins
 from foldwise.core.records import Record
 from foldwise.targets.output import OutputTransform
 
@@ -107,6 +109,21 @@ class ModelSpec(Record):
     image_options: ImageOptions | HookedImages
     mean: tuple[float, ...] = InputSpec.mean
     std: tuple[float, ...] = InputSpec.std
+
+    @classmethod
+    def of(cls, recipe: Recipe, task: Task, head: OutputTransform, metadata: Metadata) -> Self:
+        file = plugins.plugin_file(recipe.model.name)
+        return cls(
+            task=task,
+            head=head,
+            metadata=metadata,
+            model=recipe.model,
+            source=file.read_text(encoding="utf-8") if file and file.is_file() else None,
+            image_size=recipe.train.image_size,
+            resize=recipe.input.resize,
+            stored_size=recipe.input.stored_size,
+            image_options=recipe.input.options,
+        )
 
     @property
     def input(self) -> InputSpec:

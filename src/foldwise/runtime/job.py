@@ -43,6 +43,8 @@ class Job:
     competition: Competition
     folds: FoldTable
     shards: ShardSet
+    pixels: np.ndarray
+    """A digest of each row's image."""
     cache: Path
     sources: dict[Fit, Sources] = field(default_factory=dict)
     deadline: float | None = None

@@ -36,6 +36,10 @@ class WorkerPool:
         self._display, self._cleanup, self._stopping = Display(), ExitStack(), False
 
     @property
+    def teams(self) -> int:
+        return len(self._teams)
+
+    @property
     def processes(self) -> int:
         """How many children, ours or torchrun's, share this machine."""
         return len(self._teams) * self._ranks * int(os.environ.get("LOCAL_WORLD_SIZE", 1))

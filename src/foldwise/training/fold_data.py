@@ -9,7 +9,7 @@ import pandas as pd
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit
 from foldwise.config.recipe import Recipe
-from foldwise.core import console, plugins, top_k
+from foldwise.core import console, top_k
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.table import Table
 from foldwise.data.augment.masks import by_tile, made_up_targets
@@ -89,18 +89,7 @@ def _fold_data(
         targets = head.targets(labels)
     columns = _metadata_columns(recipe, competition)
     metadata = Metadata.fit(columns.iloc[train])
-    file = plugins.plugin_file(recipe.model.name)
-    spec = ModelSpec(
-        task=task,
-        head=head,
-        metadata=metadata,
-        model=recipe.model,
-        source=file.read_text(encoding="utf-8") if file and file.is_file() else None,
-        image_size=recipe.train.image_size,
-        resize=recipe.input.resize,
-        stored_size=recipe.input.stored_size,
-        image_options=recipe.input.options,
-    )
+    spec = ModelSpec.of(recipe, task, head, metadata)
     weights = target.class_weights(recipe.train, head, targets.take(train))
     return FoldData(spec, train, valid, targets, metadata.encode(columns), weights, sampling, positives)
 

@@ -1,7 +1,6 @@
 """A network that is being trained: its state on the device, and the step that changes it."""
 
 import copy
-import random
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -18,13 +17,12 @@ from foldwise.data.batch import Batch
 from foldwise.device.base import Device, parameters_of
 from foldwise.inference.predict import EvalStep
 from foldwise.modeling import optimizers
-from foldwise.modeling.backbone import Weights, self_contained
+from foldwise.modeling.backbone import Weights
 from foldwise.modeling.criterion import build_criterion
 from foldwise.modeling.losses import Criterion
 from foldwise.modeling.mixing import draw_mix, mixed
-from foldwise.modeling.network import Network, network_for
+from foldwise.modeling.network import Network, network_for, seed_host, with_preprocessing
 from foldwise.modeling.optimizer_state import load_optimizer_state, optimizer_state
-from foldwise.modeling.spec import ModelSpec
 from foldwise.training.fold_data import FoldData
 from foldwise.training.monitor import LossMeter
 
@@ -40,7 +38,7 @@ class TrainState:
         seed_host(seed)
         spec = fold_data.spec
         network = network_for(spec, start)
-        self.spec = _with_preprocessing(spec, network)
+        self.spec = with_preprocessing(spec, network)
         network.freeze(train)
         self._average = (
             device.place(copy.deepcopy(network).requires_grad_(False).eval()) if train.ema else None
@@ -226,16 +224,3 @@ def _follow(averages: list[Tensor], currents: list[Tensor], share: Tensor) -> No
 
 def _floats(module: torch.nn.Module) -> list[Tensor]:
     return [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
-
-
-def seed_host(seed: int) -> None:
-    """A plug-in may draw from any of these, and a resumed run must draw the same."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed)
-
-
-def _with_preprocessing(spec: ModelSpec, network: Network) -> ModelSpec:
-    """Add the normalisation that the backbone was trained with, and a name that needs no hub."""
-    spec = spec.normalised_as(getattr(network.backbone, "pretrained_cfg", {}))
-    return spec.model_copy(update={"model": self_contained(spec.model)})

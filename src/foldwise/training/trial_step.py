@@ -16,12 +16,12 @@ from foldwise.core.errors import FoldwiseError, InputError, ModelError, brief
 from foldwise.data.competition import Competition
 from foldwise.device.base import Device
 from foldwise.modeling.losses import Criterion
-from foldwise.modeling.network import Network, network_for
+from foldwise.modeling.network import Network, network_for, seed_host
 from foldwise.modeling.optimizer_state import load_optimizer_state, optimizer_state
 from foldwise.modeling.optimizers import Groups, build_optimizer, parameter_groups
 from foldwise.training.fold_data import FoldData, trial_data
 from foldwise.training.schedule import smaller_inputs
-from foldwise.training.state import criterion_for, seed_host
+from foldwise.training.state import criterion_for
 
 _USUAL_SIDES = (32, 64, 224, 256, 299, 384)
 _NO_CURE = "Correct the model or model.args, or choose another model.name. See docs/models.md."
