@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from foldwise.config.input import Resize
+from foldwise.data.augment.warp import warp_affine
 from foldwise.data.batch import Crop
 
 CV_CHANNELS = 4
@@ -158,7 +159,7 @@ class Frame(NamedTuple):
         return self._replace(pixels=pixels, matrix=matrix)
 
     def _resize_into(self, out: np.ndarray) -> None:
-        """With no rotation, a separable resize does the job in a third of a warp's time."""
+        """With no rotation, a separable resize does the job in less time than a warp."""
         (xx, xy, _), (yx, yy, _), _ = self.matrix.tolist()
         cv2.resize(cv2.transpose(self.pixels) if xx == 0 else self.pixels, (self.width, self.height), out)
         mirrored, upside_down = xx + xy < 0, yx + yy < 0
@@ -166,9 +167,9 @@ class Frame(NamedTuple):
             cv2.flip(out, -1 if mirrored and upside_down else int(mirrored), out)
 
     def _warp_into(self, out: np.ndarray, border: Border) -> None:
-        matrix, size = (_CORNER_TO_CENTRE @ self.matrix @ _CENTRE_TO_CORNER)[:2], (self.width, self.height)
+        matrix = (_CORNER_TO_CENTRE @ self.matrix @ _CENTRE_TO_CORNER)[:2]
         fill = fill_for(out, border.fill).tolist() if any(border.fill) else border.fill
-        cv2.warpAffine(self.pixels, matrix, size, out, borderMode=border.mode, borderValue=fill)
+        warp_affine(self.pixels, matrix, out, border.mode, fill)
 
 
 def fill_for(pixels: np.ndarray, colour: Sequence[float]) -> np.ndarray:
