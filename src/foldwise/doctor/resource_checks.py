@@ -1,6 +1,7 @@
 """Whether the memory, the disk, the time and the loader are enough for the run."""
 
 import math
+import shutil
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -168,7 +169,7 @@ def _list(parts: dict[str, int]) -> str:
 
 
 _ENOUGH = 0.8
-"""Of the cores' appetite. Both rates come from a second or two, so a small gap may be noise."""
+"""Of the cores' appetite. Both rates come from a few seconds, so a small gap may be noise."""
 _COSTLY_SHARE = 0.5
 
 
@@ -187,6 +188,7 @@ def check_feed(feed: FeedSpeed, appetite: float | None, storage: str) -> Finding
         f"Raise loader.workers: there are {host.usable_cpus()} CPUs.": feed.workers < host.usable_cpus() - 1,
         f"Remove or thin out {', '.join(feed.host_transforms)} in augment.transforms.": feed.host_transforms,
         "Set shards.storage=raw, if there is room.": storage != "raw",
+        "Install a C compiler: on x86-64, rotating then takes half the time.": not shutil.which("cc"),
         "A lower train.image_size or shards.size makes each image cheaper.": True,
     }
     remedy = " ".join(way for way, applies in ways.items() if applies)

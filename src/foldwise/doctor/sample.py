@@ -23,6 +23,8 @@ class TrialImages:
     shard_bytes: int
     """What all of the competition's images take when packed."""
     is_whole: bool
+    masks: np.ndarray | None
+    """Of each row of `shards`, where the task has masks."""
 
 
 def trial_images(store: ShardStore, scratch: Path) -> tuple[TrialImages | None, Finding]:
@@ -33,7 +35,8 @@ def trial_images(store: ShardStore, scratch: Path) -> tuple[TrialImages | None, 
     except InputError as error:
         return None, Finding.of("images", error)
     packed = f"{shards.usable.sum():,} of {len(shards):,} images are packed, as {shards.storage} shards."
-    images = TrialImages(shards, train[shards.usable[train]], shards.nbytes, is_whole=True)
+    masks = store.competition.labels.masks
+    images = TrialImages(shards, train[shards.usable[train]], shards.nbytes, is_whole=True, masks=masks)
     return images, Finding("images", "ok", packed)
 
 
@@ -52,9 +55,9 @@ def _pack_sample(store: ShardStore, folder: Path) -> tuple[TrialImages | None, F
     finding = _check_images(store, list(problems_in(shards).values()), len(chosen))
     if not len(rows := np.flatnonzero(shards.usable)):
         return None, replace(finding, level="fail")
-    return TrialImages(
-        shards, rows, shards.nbytes * int((files.sizes >= 0).sum()) // len(rows), False
-    ), finding
+    whole_bytes = shards.nbytes * int((files.sizes >= 0).sum()) // len(rows)
+    masks = store.competition.labels.take(chosen).masks
+    return TrialImages(shards, rows, whole_bytes, is_whole=False, masks=masks), finding
 
 
 def _check_images(store: ShardStore, unreadable: list[str], tried: int) -> Finding:

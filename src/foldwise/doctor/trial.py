@@ -16,11 +16,13 @@ from foldwise.config.images import LoaderConfig
 from foldwise.config.input import InputSpec
 from foldwise.config.recipe import Recipe
 from foldwise.core import host
-from foldwise.data.augment import Pipeline, host_costs
+from foldwise.data.augment import Pipeline
+from foldwise.data.augment.masks import MaskedImages
 from foldwise.data.batch import Batch
 from foldwise.data.competition import Competition
 from foldwise.data.loader import Loader
 from foldwise.device.base import Device
+from foldwise.doctor.feed import feed_speed
 from foldwise.doctor.results import FeedSpeed, Steps, Survey, Trace
 from foldwise.doctor.sample import TrialImages
 from foldwise.doctor.watch import Watch
@@ -34,7 +36,6 @@ _WARM_UP_UPDATES = 2
 """The second compiles too, where an optimizer's state did not exist in the first."""
 _STEADY_UPDATES = 3
 _TIMING_SECONDS = 1.5
-_MOST_TIMED_BATCHES = 2000
 
 
 def start_device(context: WorkerContext) -> int:
@@ -53,29 +54,12 @@ def survey(context: WorkerContext, recipe: Recipe, competition: Competition) -> 
 def time_feed(
     context: WorkerContext, recipe: Recipe, options: LoaderConfig, sample: TrialImages, on_device: bool
 ) -> FeedSpeed:
-    """Take batches as fast as they come. `on_device` says who applies the colour effects."""
-    size, pipeline = recipe.train.batch_size, Pipeline(recipe.augment, recipe.input)
+    """`on_device` says who applies the colour effects."""
     if not context.device.peers.is_main:
         return context.device.peers.broadcast(FeedSpeed(0, 0, 0, 0, {}))
-    with Loader(sample.shards, pipeline, size, options, effects_on_device=on_device) as loader:
-        workers = [psutil.Process(pid) for pid in loader.pids]
-        batches = loader.train(np.resize(sample.rows, 2 * _MOST_TIMED_BATCHES * size), (0,))
-
-        def take() -> None:
-            context.heartbeat.beat("timing the loader", slow=True)
-            next(batches)
-
-        def cpu_seconds() -> float:
-            return time.thread_time() + sum(sum(worker.cpu_times()[:2]) for worker in workers)
-
-        take()
-        _repeat(take, _TIMING_SECONDS / 2, _MOST_TIMED_BATCHES - 1)  # Until every worker has started.
-        cpu, started = cpu_seconds(), time.perf_counter()
-        images = size * _repeat(take, _TIMING_SECONDS, _MOST_TIMED_BATCHES)
-        seconds, cpu = time.perf_counter() - started, cpu_seconds() - cpu
-        private = max((worker.memory_full_info().uss for worker in workers), default=0)
-    costs = host_costs(sample.shards, pipeline)
-    speed = FeedSpeed(images / seconds, images / cpu, loader.workers, private, costs)
+    images = sample.shards if sample.masks is None else MaskedImages(sample.shards, sample.masks)
+    beat = partial(context.heartbeat.beat, "timing the loader", slow=True)
+    speed = feed_speed(images, sample.rows, recipe, options, effects_on_device=on_device, beat=beat)
     return context.device.peers.broadcast(speed)
 
 
@@ -128,16 +112,6 @@ def _batches(recipe: Recipe, device: Device, images: TrialImages, count: int) ->
     settings = Pipeline(recipe.augment, recipe.input), size, LoaderConfig(workers=0)
     with Loader(images.shards, *settings, effects_on_device=device.is_accelerator, share=share) as loader:
         return [copy.deepcopy(batch) for batch in loader.train(np.resize(images.rows, count * size), (0,))]
-
-
-def _repeat(work: Callable[[], None], seconds: float, most: int) -> int:
-    """Do `work` for about `seconds`, at least twice, and count the times."""
-    end = time.perf_counter() + seconds
-    for done in range(1, most + 1):
-        work()
-        if done >= 2 and time.perf_counter() > end:
-            break
-    return done
 
 
 def _seconds_each(work: Callable[[], None], device: Device) -> float:
