@@ -17,6 +17,7 @@ from foldwise.core.errors import FoldwiseError, suggest
 
 ROWS = {
     "feed": "feed:training",
+    "doctor": "feed:doctors_figure",
     "crop": "feed:crop_and_flip",
     "workers": "feed:two_workers",
     "tta": "feed:tta",

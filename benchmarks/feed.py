@@ -3,11 +3,13 @@
 import importlib.util
 import itertools
 import operator
+import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
+from unittest import mock
 
 import albumentations as A
 import numpy as np
@@ -19,6 +21,7 @@ from benchmarks.photos import BATCH, SIZE, cassava, loader_for, packed, photo_fi
 from foldwise.core import host
 from foldwise.data.batch import steps_per_epoch
 from foldwise.data.loader import Loader
+from foldwise.doctor.feed import feed_speed
 
 Work = Callable[[], int]
 
@@ -26,13 +29,17 @@ Work = Callable[[], int]
 def training(bench: Bench) -> list[Result]:
     config, raw = cassava("loader.workers=1"), packed(bench)
     photos = notebook.Photos(photo_files(bench), notebook.training_transforms(config))
+    with mock.patch.dict(os.environ, CC="false"):
+        uncompiled = loader_for(raw, config)
     with (
+        uncompiled,
         loader_for(raw, config) as feed,
         loader_for(packed(bench, "jpeg"), config) as from_jpeg,
         loader_for(raw, config, effects_on_device=False) as all_on_host,
     ):
         contenders = {
             "raw": _epochs(feed, len(raw), 3),
+            "opencv": _epochs(uncompiled, len(raw), 2),
             "jpeg": _epochs(from_jpeg, len(raw), 1),
             "host": _epochs(all_on_host, len(raw), 1),
             "the notebook loader": _passes(notebook.loader(photos, BATCH)),
@@ -41,11 +48,28 @@ def training(bench: Bench) -> list[Result]:
         rates = _race(bench, contenders)
     what = "training feed, 800x600 to 512 px"
     return [
-        ratio(what, rates, "raw", "the notebook loader", at_least=8),
-        ratio("the same", rates, "raw", "the notebook loader with no worker"),
+        ratio(what, rates, "raw", "the notebook loader with no worker", at_least=10),
+        ratio("the same", rates, "raw", "the notebook loader", at_least=8),
+        ratio("the same without a C compiler", rates, "opencv", "the notebook loader with no worker"),
         ratio("the same, shards stored as JPEG", rates, "jpeg", "the notebook loader", at_least=3),
         ratio("the same, colour and dropout on the host", rates, "host", "the notebook loader"),
     ]
+
+
+def doctors_figure(bench: Bench) -> list[Result]:
+    """Three times, each with a loader of its own at the config's batch, and row `feed`'s figure after it."""
+    config, raw = cassava("loader.workers=1"), packed(bench)
+    recipe, rows = cassava("train.batch_size=128").recipe, np.arange(len(raw))
+    doctors, ours = [], []
+    with loader_for(raw, config) as feed:
+        for _ in range(1 if bench.quick else 3):
+            speed = feed_speed(raw, rows, recipe, config.loader, effects_on_device=True)
+            doctors.append(speed.images_per_core_second)
+            ours.append(_race(bench, {"raw": _epochs(feed, len(raw), 3)})["raw"])
+    gap = 100 * float(np.abs(np.divide(doctors, ours) - 1).max())
+    detail = " and ".join(", ".join(f"{rate:.0f}" for rate in rates) for rates in (doctors, ours))
+    what = "the doctor's figure for the feed: the widest gap of three"
+    return [Result(what, "row feed", gap, "%", at_most=15, detail=f"{detail} images a CPU-second")]
 
 
 def crop_and_flip(bench: Bench) -> list[Result]:
