@@ -4,7 +4,7 @@ CONFIG ?= configs/cassava.yaml
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-VERBS := download folds shards train predict ensemble run submit kernel bundle rehearse doctor report runs
+VERBS := download folds shards train predict ensemble run submit kernel bundle rehearse doctor report runs sweep
 
 .DEFAULT_GOAL := help
 .PHONY: help setup demo selftest test test-all lint bench $(VERBS)
@@ -34,6 +34,7 @@ bundle: ## Pack the blend for a code competition's offline rerun
 rehearse: ## Run that bundle here, and project its time and memory
 doctor: ## Say what would waste the device [TARGET=v5e-8]
 runs: ## Compare the runs on the rows that they share
+sweep: ## Train the trials of the config's sweep section [HOURS=2]
 report: ## Write one HTML page about every run
 
 # Only from the command line: a variable such as TARGET may be in the environment for another reason.
@@ -41,7 +42,8 @@ given = $(if $(filter command line,$(origin $1)),$($1))
 quoted = '$(subst ','\'',$1)'
 OPTIONS = $(if $(FOLD),--fold $(FOLD)) $(if $(call given,TARGET),--target $(TARGET)) \
 	$(if $(call given,IMAGES),--images $(call quoted,$(IMAGES))) $(if $(call given,TABLE),--table $(call quoted,$(TABLE))) \
-	$(if $(call given,MESSAGE),--message $(call quoted,$(MESSAGE))) $(if $(call given,AGAIN),--again)
+	$(if $(call given,MESSAGE),--message $(call quoted,$(MESSAGE))) $(if $(call given,AGAIN),--again) \
+	$(if $(call given,HOURS),--hours $(call quoted,$(HOURS)))
 
 $(VERBS): $(READY)
 	@$(BIN)/foldwise $@ $(call quoted,$(CONFIG)) $(SET) $(OPTIONS)

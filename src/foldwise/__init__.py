@@ -47,6 +47,7 @@ __all__ = [
     "selftest",
     "shards",
     "submit",
+    "sweep",
     "train",
 ]
 
@@ -138,6 +139,13 @@ def report(config: ConfigSource, *overrides: str) -> dict[str, Any]:
 def runs(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     """Compare the runs on the rows that they share."""
     return _command("runs", config, overrides)
+
+
+def sweep(
+    config: ConfigSource, *overrides: str, fold: int | None = None, hours: float | None = None
+) -> dict[str, Any]:
+    """Train the trials of the config's `sweep:` section, and name the best."""
+    return _command("sweep", config, overrides, fold=fold, hours=hours)
 
 
 def load(folder: str | os.PathLike[str]) -> Any:

@@ -16,10 +16,11 @@ from foldwise.core.errors import suggest
 
 _VERBS = (
     *("download", "folds", "shards", "train", "predict", "ensemble", "run"),
-    *("submit", "kernel", "bundle", "rehearse", "doctor", "selftest", "report", "runs"),
+    *("submit", "kernel", "bundle", "rehearse", "doctor", "selftest", "report", "runs", "sweep"),
 )
 _OPTIONS: dict[str, dict[str, Any]] = {
     "fold": {"type": int, "metavar": "K", "help": "only this fold"},
+    "hours": {"type": float, "metavar": "H", "help": "end within this time"},
     "target": {"metavar": "TPU", "help": "compile the step for a TPU, such as v5e-8, without having one"},
     "images": {"metavar": "FOLDER", "help": "predict these images, and not the competition's"},
     "table": {"metavar": "FILE", "help": "their table columns, for a model that needs some"},

@@ -160,17 +160,17 @@ class Session(ExitStack):
 
     def validate(self, results: Sequence[FitResult]) -> list[FitResult]:
         """`results` with the scores that today's labels, images and metric give them, without TTA."""
-        models = self._on_todays_data(results)
+        models = self.models(results)
         self._predict(models, requests := models.plain())
         scores = {r.fit: score_of(models.read(r), self.competition, self.metric) for r in requests}
         return [result.model_copy(update={"score": scores.get(result.fit)}) for result in results]
 
     def predict(self, results: Sequence[FitResult]) -> PredictionRecord:
         """Predict the out-of-fold and test rows with these finished models, and average them."""
-        models, options = self._on_todays_data(results), self.config.predict
+        models, options = self.models(results), self.config.predict
         for note in models.notes:
             console.warn(f"{note}.")
-        self._predict(models, [*models.plain(), *models.oof(options), *models.test(options)])
+        self._predict(models, models.requests(options))
         return average_fits(models, options, self.metric)
 
     def embeddings(
@@ -183,7 +183,7 @@ class Session(ExitStack):
 
     def stored_oof(self, run: RunFolder) -> StoredOof:
         """Any run's out-of-fold predictions, checked against its weights and today's rows."""
-        return self._other(run)._on_todays_data(run.results()).stored_oof()
+        return self._other(run).models(run.results()).stored_oof()
 
     def blend(self, fold: int | None) -> BlendRecord:
         config, truth, files = self.config, self.truth, self.paths.blend(self.config.name)
@@ -224,13 +224,17 @@ class Session(ExitStack):
         skipped = self.rows.ids[~job.shards.usable]
         return replace(job, sources={fit: self._claim.begin(fit, sources[fit], skipped) for fit in fits})
 
+    def preflight_arguments(self, fits: int) -> tuple[Any, ...]:
+        recipe = self.config.recipe
+        images = self.shard_store.files.sample(recipe.input.stored_size)
+        return recipe, self.competition, fits, self.paths.data, images
+
     def _train(self, fits: list[Fit]) -> list[FitResult]:
         config, plan = self.config, choose(self.config.device)
         for fit in fits:  # A leak is refused before a worker starts.
             self.lineage.sources(fit)
         pool = self.pool(plan, len(fits))
-        images = self.shard_store.files.sample(config.recipe.input.stored_size)
-        trial = config.recipe, self.competition, len(fits), self.paths.data, images
+        trial = self.preflight_arguments(len(fits))
         precision, cores = _map(pool, "foldwise.training.preflight:preflight", [trial])[0]
         announce(plan, precision, cores)
         if config.model.probe:
@@ -280,7 +284,8 @@ class Session(ExitStack):
             raise InputError(f'The run "{run.name}" has no finished fold.', "Train it, or leave it out.")
         return self._other(run).predict(run.results())
 
-    def _on_todays_data(self, results: Sequence[FitResult]) -> RunModels:
+    def models(self, results: Sequence[FitResult]) -> RunModels:
+        """These finished models, on today's data."""
         today = self.lineage.today
         models = {model.fit: model for model in open_models(self.run, today)}
         return today.on_todays_data(self.run, [models[r.fit] for r in results], own=not self._is_other)

@@ -54,6 +54,10 @@ class Paths:
     def run(self, name: str) -> RunFolder:
         return RunFolder(self.data / "runs" / name)
 
+    def sweep(self, name: str) -> Path:
+        """Its trials' configs."""
+        return self.data / "sweeps" / name
+
     def blend(self, name: str) -> BlendFiles:
         submission, record = (self.submissions / f"{name}.{suffix}" for suffix in ("csv", "json"))
         return BlendFiles(submission, record, self.data / "blends" / name / "oof.csv")

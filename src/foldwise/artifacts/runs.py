@@ -142,12 +142,40 @@ class PredictionRecord(Record):
         ]
 
 
+Look = Literal["epoch", "fold"]
+"""Where a sweep compares its trials: part of the way through their first fold, and at its end."""
+
+
+class TrialRecord(Record):
+    """trial.json: written only into a run that a sweep made."""
+
+    sweep: str
+    number: int
+    values: dict[str, Any]
+    """By dotted key."""
+    fits: list[Fit] = []  # noqa: RUF012
+    """Those that the sweep asks of it."""
+    passed: list[Look] = []  # noqa: RUF012
+    state: Literal["unfinished", "finished", "stopped", "diverged", "failed"] = "unfinished"
+    """A failed one is tried again by the next command, since the cause may have been the machine."""
+    reason: str = ""
+
+    @property
+    def note(self) -> str:
+        """Why it has no score."""
+        if self.state == "stopped":
+            return f"stopped early {self.reason}"
+        return f"failed: {self.reason}" if self.reason else f"an unfinished trial of the sweep {self.sweep}"
+
+
 @dataclass(frozen=True)
 class FitFolder:
     path: Path
     checkpoint = Within("model.safetensors")
     oof = Within("oof.csv")
     """The held-out rows, without TTA."""
+    early_oof = Within("early-oof.csv")
+    """The same from the epoch at which a sweep paused it."""
     origin = Within("origin.json")
     result = Within("result.json")
     split = Within("split.json")
@@ -168,6 +196,7 @@ class RunFolder:
     oof = Within("oof.csv")
     test = Within("test.csv")
     predictions = Within("predictions.json")
+    trial = Within("trial.json")
 
     def beside(self, name: str) -> "RunFolder":
         return RunFolder(self.path.parent / name)
@@ -175,6 +204,9 @@ class RunFolder:
     def all_runs(self) -> list["RunFolder"]:
         """Those in the same paths.data, and this one too once it has started."""
         return [RunFolder(found.parent) for found in sorted(self.path.parent.glob("*/run.json"))]
+
+    def all_trials(self) -> list["RunFolder"]:
+        return [RunFolder(found.parent) for found in sorted(self.path.parent.glob("*/trial.json"))]
 
     @property
     def name(self) -> str:

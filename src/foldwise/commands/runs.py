@@ -9,10 +9,8 @@ from foldwise.blending.assessment import number, span
 from foldwise.config import Config
 from foldwise.core import console
 from foldwise.report.runs import differences, gather
-from foldwise.report.standings import Standing, standings
+from foldwise.report.standings import VERDICTS, Standing, standings
 from foldwise.session import Session
-
-_VERDICTS = {True: "more than noise", False: "within noise", None: "noise unknown"}
 
 
 def runs(config: Config) -> dict[str, Any]:
@@ -41,7 +39,7 @@ def _fields(standing: Standing, folder: RunFolder, sent: Sequence[Entry]) -> dic
     # A blend of several runs, or an earlier run of this name, has another key.
     own = [entry for entry in sent if entry.name == run.name and entry.config_key in (None, key)]
     public = [entry.public_score for entry in own if entry.public_score is not None]
-    notes = list(run.alone.caveats) if run.alone else ["no fold is finished"]
+    notes = list(run.alone.caveats) if run.alone else [run.why_unscored]
     if run.alone and standing.score is None:
         notes.append("not compared: it lacks the shared rows, or the metric is undefined on them")
     return {
@@ -61,7 +59,7 @@ def _say(rows: Sequence[dict[str, Any]], metric: str) -> None:
     def cells(row: dict[str, Any]) -> list[str]:
         gap = "" if row["score"] is None else "best"
         if row["gap"] is not None:
-            gap = f"{row['gap']:.4f} ({span(row['gap_interval'], '+')}), {_VERDICTS[row['beyond_noise']]}"
+            gap = f"{row['gap']:.4f} ({span(row['gap_interval'], '+')}), {VERDICTS[row['beyond_noise']]}"
         score, public = ("" if row[key] is None else number(row[key]) for key in ("score", "leaderboard"))
         return [row["name"], score, gap, str(len(row["folds"])), console.duration(row["seconds"]), public]
 

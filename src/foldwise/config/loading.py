@@ -107,7 +107,8 @@ def _parse_override(override: str) -> Tree:
     if not equals or not key.strip():
         raise InputError(f'"{override}" is not an override.', "Write key=value, such as train.epochs=3.")
     value: Any = text if key == "name" else parse_yaml(text, key)
-    for part in reversed(key.strip().split(".")):
+    # Under sweep.values, a whole dotted key is one name.
+    for part in reversed(key.strip().split(".", 2 if key.strip().startswith("sweep.values.") else -1)):
         value = {part: value}
     return value
 

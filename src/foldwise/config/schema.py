@@ -13,6 +13,7 @@ from foldwise.config.input import InputSpec, sides
 from foldwise.config.kaggle import KaggleConfig
 from foldwise.config.recipe import Recipe, dotted, portable
 from foldwise.config.section import Section
+from foldwise.config.sweep import SweepConfig
 from foldwise.config.task import FoldsConfig, TaskConfig
 from foldwise.config.training import DeviceConfig, ModelConfig, PredictConfig, TrainConfig
 from foldwise.core.errors import InputError
@@ -58,6 +59,7 @@ class Config(Section):
     predict: PredictConfig = PredictConfig()
     device: DeviceConfig = DeviceConfig()
     ensemble: EnsembleConfig = EnsembleConfig()
+    sweep: SweepConfig = SweepConfig()
     kaggle: KaggleConfig = KaggleConfig()
     paths: PathsConfig = PathsConfig()
 

@@ -32,6 +32,10 @@ class OutOfMemory(FoldwiseError):
     """A step did not fit in the device's memory."""
 
 
+class Diverged(FoldwiseError):
+    """Training turned NaN, as it would again."""
+
+
 class OutOfTime(FoldwiseError):
     """The run stopped before its time limit, or when asked to, with everything saved."""
 

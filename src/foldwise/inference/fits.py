@@ -7,7 +7,7 @@ import numpy as np
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit
 from foldwise.core import top_k
-from foldwise.core.errors import FoldwiseError, OutOfTime
+from foldwise.core.errors import Diverged, OutOfTime
 from foldwise.core.top_k import TopK, Values
 from foldwise.data.batch import steps_per_epoch
 from foldwise.inference.embeddings import Probe
@@ -89,7 +89,7 @@ def _predict_rows(
             [model], context.loader(job), rows[usable], views, competition.columns, beat, observe, kept
         )
     if not top_k.finite_rows(values := top_k.filled(values, usable, prior, kept)).all():
-        raise FoldwiseError(
+        raise Diverged(
             f"{fit}: the model predicts NaN. The last good checkpoint is kept.",
             "Under a new name, lower train.lr, set train.clip_norm=1, or use device.precision=fp32.",
         )

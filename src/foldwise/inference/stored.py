@@ -63,6 +63,10 @@ class RunModels:
         test, key = self.competition.test, key_of(options)
         return [self._request(m, m.folder.tta(key, "test"), options, test, False) for m in self.models]
 
+    def requests(self, options: PredictConfig) -> list[Request]:
+        """All that a run's averaged predictions are made of."""
+        return [*self.plain(), *self.oof(options), *self.test(options)]
+
     def read(self, request: Request) -> Predictions:
         """For a request that is not `outdated`."""
         found = Predictions.load(request.file.path, self.competition.task)

@@ -22,6 +22,7 @@ _ABOUT_THIS_MACHINE: dict[str, Any] = {
     "task": True,
     "ensemble": True,
     "kaggle": True,
+    "sweep": True,
     "name": True,
     "shards": {"folder"},
     "train": {"resume_from"},

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import FitResult, RunFolder, RunRecord
+from foldwise.artifacts.runs import FitResult, RunFolder, RunRecord, TrialRecord
 from foldwise.blending.assessment import assess
 from foldwise.blending.members import (
     Member,
@@ -28,7 +28,7 @@ from foldwise.metrics.metric import Metric
 ReadOof = Callable[[RunFolder], StoredOof]
 
 PHASES = ("data", "compile", "step", "valid")
-_INCIDENTAL = ("name", "paths.", "ensemble.", "kaggle.", "task.root")
+_INCIDENTAL = ("name", "paths.", "ensemble.", "kaggle.", "sweep.", "task.root")
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,7 @@ class Run:
     alone: BlendRecord | None = None
     """Its score and interval, as a blend of one."""
     tta_gain: float | None = None
+    why_unscored: str = "no fold is finished"
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -85,6 +86,9 @@ def _run(folder: RunFolder, read: ReadOof, metric: Metric, truth: Truth, default
     oof, plain, options, notes = read(folder)
     tta = {"predict": options.model_dump(mode="json")} if options else {}
     run = Run(folder.name, _settings(record.config | tta, defaults), folder.results())
+    # Scoring a trial that was cut short would also narrow every other run's score to its one fold.
+    if (trial := TrialRecord.find(folder.trial)) and not {fit.fit for fit in run.fits} >= set(trial.fits):
+        return replace(run, why_unscored=trial.note)
     if oof is None or plain is None:
         return run
     if not truth.covered_by(oof).any():

@@ -12,6 +12,9 @@ from foldwise.blending.members import Truth
 from foldwise.metrics.metric import Metric, interval, resampled_scores
 from foldwise.report.runs import Run
 
+VERDICTS = {True: "more than noise", False: "within noise", None: "noise unknown"}
+"""By `Standing.beyond_noise`."""
+
 
 @dataclass(frozen=True)
 class Standing:

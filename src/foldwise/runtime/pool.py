@@ -6,11 +6,13 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from foldwise.config.training import DeviceConfig
 from foldwise.core import console
@@ -21,6 +23,17 @@ from foldwise.runtime.process import WorkerProcess
 
 _SAVE_SECONDS = 30.0
 """How long the children get to save after Ctrl-C."""
+
+
+class Call(NamedTuple):
+    """`target` is `package.module:function`, which a worker calls as `function(context, *arguments)`."""
+
+    target: str
+    arguments: tuple[Any, ...]
+    then: Callable[[Any], object]
+    """Called in the parent, with the result or with the FoldwiseError."""
+    label: str = ""
+    """Stands before whatever it says."""
 
 
 class WorkerPool:
@@ -62,57 +75,72 @@ class WorkerPool:
         With several teams a failure loses no other call: it is raised when they have all ended.
         """
         outcomes: dict[int, Any] = {}
+
+        def note(number: int, outcome: Any) -> None:
+            outcomes[number] = outcome
+            if not isinstance(outcome, FoldwiseError):
+                return
+            if isinstance(outcome, OutOfTime) or not self._by_core:
+                queue.clear()
+            elif len(outcomes) < len(calls):
+                console.warn(f"one core failed, and the others go on: {outcome.problem.splitlines()[-1]}")
+
+        queue = deque(Call(target, arguments, partial(note, n)) for n, arguments in enumerate(calls))
+        self.serve(lambda: queue.popleft() if queue else None)
+        if failures := [outcome for outcome in outcomes.values() if isinstance(outcome, FoldwiseError)]:
+            raise _summary(failures, len(outcomes) - len(failures))
+        self.raise_if_stopped()
+        return [outcomes[number] for number in range(len(calls))]
+
+    def serve(self, take: Callable[[], Call | None]) -> None:
+        """Give each free team what `take` returns, until that is None and every call has ended.
+
+        It is asked again after each call, so one call's outcome can decide what comes next.
+        """
         with self._stopping_on_sigterm():
             try:
-                self._work(target, deque(enumerate(calls)), outcomes)
+                self._work(take)
             except KeyboardInterrupt:
                 self._save_and_stop()
                 raise
             finally:
                 self._display.clear()
-        if failures := [outcome for outcome in outcomes.values() if isinstance(outcome, FoldwiseError)]:
-            raise _summary(failures, len(outcomes) - len(failures))
+
+    def raise_if_stopped(self) -> None:
         if self._stopping:
             raise OutOfTime("Stopped as asked. Everything is saved.")
-        return [outcomes[number] for number in range(len(calls))]
 
-    def _work(self, target: str, queue: deque[tuple[int, tuple[Any, ...]]], outcomes: dict[int, Any]) -> None:
-        running: dict[int, tuple[int, dict[WorkerProcess, Any]]] = {}
-        while queue or running:
-            for slot in range(len(self._teams)):
-                if queue and slot not in running and not self._stopping:
-                    number, arguments = queue.popleft()
-                    running[slot] = (number, {})
-                    for child in self._team(slot):
-                        child.ask(target, *arguments)
+    def _work(self, take: Callable[[], Call | None]) -> None:
+        running: dict[int, tuple[Call, dict[WorkerProcess, Any]]] = {}
+        while True:
+            self._display.clear()  # `take` may draw a bar of its own.
+            for slot in (slot for slot in range(len(self._teams)) if slot not in running):
+                if self._stopping or not (call := take()):
+                    break
+                running[slot] = (call, {})
+                for child in self._team(slot):
+                    child.ask(call.target, *call.arguments)
             if not running:
                 return
-            wait(
-                [
-                    c.connection
-                    for slot, (_, got) in running.items()
-                    for c in self._teams[slot]
-                    if c not in got
-                ],
-                0.5,
-            )
-            for slot, (number, answers) in list(running.items()):
-                team = self._teams[slot]
-                if failure := self._listen(team, answers):
-                    outcomes[number] = failure
-                    self._dismiss(team, politely=False)  # Its device may be in any state.
-                    if isinstance(failure, OutOfTime) or not self._by_core:
-                        queue.clear()
-                    elif queue or len(running) > 1:
-                        console.warn(
-                            f"one core failed, and the others go on: {failure.problem.splitlines()[-1]}"
-                        )
-                elif len(answers) == len(team):
-                    outcomes[number] = answers[team[0]]
-                if number in outcomes:
-                    del running[slot]
+            under_way = len(running)
+            while len(running) == under_way:
+                self._follow(running)
 
-    def _listen(self, team: list[WorkerProcess], answers: dict[WorkerProcess, Any]) -> FoldwiseError | None:
+    def _follow(self, running: dict[int, tuple[Call, dict[WorkerProcess, Any]]]) -> None:
+        """Wait for news, and take the calls that have ended out of `running`."""
+        silent = [c for slot, (_, got) in running.items() for c in self._teams[slot] if c not in got]
+        wait([child.connection for child in silent], 0.5)
+        for slot, (call, answers) in list(running.items()):
+            team = self._teams[slot]
+            if failure := self._listen(team, answers, call.label):
+                self._dismiss(team, politely=False)  # Its device may be in any state.
+            if failure or len(answers) == len(team):
+                del running[slot]
+                call.then(failure or answers[team[0]])
+
+    def _listen(
+        self, team: list[WorkerProcess], answers: dict[WorkerProcess, Any], label: str
+    ) -> FoldwiseError | None:
         """Take in what the team has sent. Only its first child is heard by the user."""
         for child in team:
             while child not in answers and child.connection.poll():
@@ -120,10 +148,10 @@ class WorkerPool:
                 if kind == "beat":
                     child.hear(content)
                     if child is team[0]:
-                        self._display.show(child, content)
+                        self._display.show(child, replace(content, title=label + content.title))
                 elif kind == "say":
                     if child is team[0]:
-                        self._display.say(content)
+                        self._display.say(label + content)
                 elif kind == "result" or (isinstance(content, OutOfTime) and child is not team[0]):
                     answers[child] = content  # The first child may still be saving.
                 else:

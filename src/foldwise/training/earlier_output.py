@@ -3,7 +3,7 @@
 import itertools
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from foldwise.artifacts.models import verified_checksum
@@ -48,12 +48,23 @@ def take_over(
 
 
 def earlier_copies(root: Path, name: str) -> list[RunFolder]:
-    found, level = [], [root]
+    places = (at for p in _near(root) for at in (p, p / name, p / "runs" / name))
+    found = dict.fromkeys(at for at in places if (at / "run.json").is_file())
+    return [RunFolder(path) for path in found if path == root or path.name == name]
+
+
+def earlier_trials(root: Path) -> list[RunFolder]:
+    """The runs that any sweep made."""
+    folders = (runs for p in _near(root) for runs in (p, p / "runs") if runs.name == "runs")
+    return [RunFolder(found.parent) for runs in dict.fromkeys(folders) for found in runs.glob("*/trial.json")]
+
+
+def _near(root: Path) -> Iterator[Path]:
+    level = [root]
     for _ in range(_MOUNT_DEPTH + 1):
-        found += [at for p in level for at in (p, p / name, p / "runs" / name) if (at / "run.json").is_file()]
+        yield from level
         # An input can hold 750,000 images, so folders of data are not opened.
         level = [p for above in level for p in _few_folders(above)]
-    return [RunFolder(path) for path in dict.fromkeys(found) if path == root or path.name == name]
 
 
 def _few_folders(folder: Path, limit: int = 64) -> list[Path]:

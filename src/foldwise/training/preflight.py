@@ -7,6 +7,7 @@ import numpy as np
 
 from foldwise.config.recipe import Recipe
 from foldwise.core import console
+from foldwise.core.errors import ModelError
 from foldwise.core.files import require_space
 from foldwise.data.augment import Pipeline
 from foldwise.data.competition import Competition
@@ -49,6 +50,16 @@ def preflight(
     size = sum(tensor.nbytes for tensor in network.state_dict().values())
     require_space(disk, size * (fits + _COPIES_WHILE_TRAINING), "the checkpoints")
     return device.precision, device.cores
+
+
+def check_recipe(context: WorkerContext, recipe: Recipe, competition: Competition) -> ModelError | None:
+    """`try_recipe` in a worker. It returns what stops the model from running, which spares the worker."""
+    context.heartbeat.beat("fetching the model", slow=True)
+    try:
+        try_recipe(recipe, competition)
+    except ModelError as error:
+        return error
+    return None
 
 
 def try_recipe(recipe: Recipe, competition: Competition) -> Network:

@@ -23,25 +23,41 @@ def in_parts(work: Callable[[Job], T], job: Job, cores: int, *, trains: bool) ->
     """
     if launched_ranks() > 1:  # One rank cannot start the others again.
         return work(job)
-    size = job.recipe.train.batch_size
-    choices = [parts for parts in range(1, size + 1) if size % (parts * cores) == 0]
-    earlier = min(_earlier_parts(job), choices[-1])
-    parts = next(choice for choice in choices if choice >= earlier)
-    if parts > 1 and trains:
-        console.say(f"As earlier in this run, each batch of {size} is split. {_effect(job, parts)}")
+    splitter = Splitter(job, cores, trains=trains)
     while True:
         try:
-            return work(_split(job, parts))
+            return work(splitter.job)
         except OutOfMemory as error:
-            if parts == choices[-1]:
-                raise OutOfMemory(
-                    f"{error.problem} That is with one row a core.",
-                    "Lower train.image_size, take a smaller model, or stop whatever else uses the device.",
-                ) from None
-            rows = size // parts
-            parts = next((choice for choice in choices if choice >= 2 * parts), choices[-1])
-            effect = _effect(job, parts) if trains else f"Predicting {size // parts} at a time."
-            console.warn(f"{rows} rows do not fit in the device's memory, so the batch is split. {effect}")
+            splitter.cut(error)
+
+
+class Splitter:
+    """A job, with its batch in as many parts as have proved necessary."""
+
+    def __init__(self, job: Job, cores: int, *, trains: bool) -> None:
+        self._whole, self._trains, size = job, trains, job.recipe.train.batch_size
+        self._choices = [parts for parts in range(1, size + 1) if size % (parts * cores) == 0]
+        self.job = self._at_least(_earlier_parts(job))
+        if self.job.parts > 1 and trains:
+            console.say(
+                f"As earlier in this run, each batch of {size} is split. {_effect(job, self.job.parts)}"
+            )
+
+    def cut(self, error: OutOfMemory) -> None:
+        """Halve the parts after `error`, or give up."""
+        if self.job.parts == self._choices[-1]:
+            raise OutOfMemory(
+                f"{error.problem} That is with one row a core.",
+                "Lower train.image_size, take a smaller model, or stop whatever else uses the device.",
+            ) from None
+        rows, self.job = self.job.recipe.train.batch_size, self._at_least(2 * self.job.parts)
+        effect = f"Predicting {self.job.recipe.train.batch_size} at a time."
+        if self._trains:
+            effect = _effect(self._whole, self.job.parts)
+        console.warn(f"{rows} rows do not fit in the device's memory, so the batch is split. {effect}")
+
+    def _at_least(self, parts: int) -> Job:
+        return _split(self._whole, next((n for n in self._choices if n >= parts), self._choices[-1]))
 
 
 def _split(job: Job, parts: int) -> Job:

@@ -14,7 +14,7 @@ from foldwise.artifacts.models import sealed
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Epoch, Fit, FitResult, SplitRecord
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError, OutOfTime
+from foldwise.core.errors import Diverged, OutOfTime
 from foldwise.core.files import locked
 from foldwise.data.batch import steps_per_epoch
 from foldwise.data.loader import Loader
@@ -39,8 +39,8 @@ _LOOK_EVERY = 100
 """Updates between looks at the loss. A look waits for the device, so it is rare."""
 
 
-def train_fit(context: WorkerContext, job: Job, fit: Fit) -> FitResult:
-    """Train one model to its end, from wherever it was left."""
+def train_fit(context: WorkerContext, job: Job, fit: Fit, pause: int | None = None) -> FitResult | None:
+    """Train one model to its end, from wherever it was left. None if it paused after `pause` epochs."""
     folder, peers = job.run.fit(fit), context.device.peers
     lock = locked(folder.path, wait=False) if peers.is_main else nullcontext()
     with lock, resume.Checkpointer(folder.resume) as checkpointer:
@@ -49,6 +49,9 @@ def train_fit(context: WorkerContext, job: Job, fit: Fit) -> FitResult:
         trainer = Trainer(context, job, fit, checkpointer)
         try:
             while trainer.has_epochs_left():
+                if pause and trainer.epochs_done >= pause:
+                    trainer.save_early_oof()
+                    return None
                 trainer.train_epoch()
                 trainer.validate()
                 trainer.checkpoint()
@@ -106,6 +109,10 @@ class Trainer:
 
     def where(self) -> str:
         return f"in {self._fit} at epoch {len(self._history) + 1}, step {self._step} of {self._steps}"
+
+    @property
+    def epochs_done(self) -> int:
+        return len(self._history)
 
     def has_epochs_left(self) -> bool:
         patience = self._train.early_stopping
@@ -203,6 +210,11 @@ class Trainer:
         self.loggers.catch_up(self._history)  # Only what is saved, so that no point is ever taken back.
         self._saved_at = time.monotonic()
 
+    def save_early_oof(self) -> None:
+        oof = self._oof or self._predict_held_out()
+        if self._peers.is_main:
+            oof.save(self._folder.early_oof, self._job.competition.task)
+
     def finish(self) -> FitResult:
         if self._best and schedule.epochs_since_best(self._merits()):
             self._state.predict_with(self._best)
@@ -264,10 +276,10 @@ class Trainer:
             raise self._diverged("the loss")
         return total
 
-    def _diverged(self, what: str) -> FoldwiseError:
+    def _diverged(self, what: str) -> Diverged:
         self._checkpointer.wait()
         kept = "The last good checkpoint is kept." if self._folder.resume.exists() else "Nothing was saved."
-        return FoldwiseError(
+        return Diverged(
             f"Training diverged: {what} turned NaN {self.where()}. {kept}",
             "Lower train.lr, set train.clip_norm=1, or use device.precision=fp32.",
         )

@@ -1,0 +1,1 @@
+"""`make sweep`: which trials there are, in what order they train, and which are stopped early."""
