@@ -31,4 +31,3 @@ augment:
     - ItemFlip
     - {name: ShiftScaleRotate, args: {rotate_limit: 15, scale_limit: 0.05, shift_limit: 0.08}}
 predict: {tta: flips}
-device: {compile: false} # compiling takes longer than this run

@@ -1,4 +1,5 @@
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -8,15 +9,18 @@ from workbench import (
     FOLD_1,
     assert_same_weights,
     both_folds,
+    job_for,
     stop_at,
     tiny_config,
     train_here,
     weights_of,
 )
 
+import foldwise
 from foldwise.artifacts.runs import DeviceChoices
 from foldwise.core.errors import InputError, OutOfTime
 from foldwise.device.inductor import Inductor
+from foldwise.device.native import NativeDevice
 from foldwise.training import choices
 
 EVERYTHING = (
@@ -40,8 +44,9 @@ def no_code(monkeypatch):
 
 @pytest.fixture
 def worth_it(monkeypatch, no_code):
-    for name in ("_FEWEST_STEPS", "_COMPILE_SECONDS", "_SECONDS_A_TENSOR", "_LEAST_GAIN"):
+    for name in ("_FEWEST_STEPS", "_COMPILE_SECONDS", "_LEAST_GAIN"):
         monkeypatch.setattr(choices, name, 0)
+    monkeypatch.setitem(choices._SECONDS_A_TENSOR, "cpu", 0)
 
 
 @pytest.mark.parametrize("code", ["none", pytest.param("c++", marks=pytest.mark.slow)])
@@ -67,6 +72,34 @@ def test_few_graphs_serve_every_fold_and_learn_what_the_eager_step_does(
 def test_a_short_run_stays_eager_and_says_why_once(toy_root, tmp_path, capsys):
     both_folds(tiny_config(toy_root, tmp_path))
     assert capsys.readouterr().out.count("Not compiling the step: 6 steps are too few") == 1
+
+
+@pytest.mark.parametrize(
+    ("minutes", "hours_left", "tried"), [(15, None, False), (60, None, True), (60, 0.25, False)]
+)
+def test_a_compile_is_tried_only_where_a_modest_gain_would_pay_for_it(
+    toy_root, tmp_path, monkeypatch, capsys, no_code, minutes, hours_left, tried
+):
+    monkeypatch.setattr(choices, "_FEWEST_STEPS", 0)
+    monkeypatch.setattr(choices, "_timed", lambda *_: (60 * minutes / 6, 62))  # Six steps of a ResNet-18.
+    config = tiny_config(toy_root, tmp_path, "device.precision=fp32")
+    train_here(config, deadline=hours_left and time.time() + 3600 * hours_left)
+    said = capsys.readouterr().out
+    assert ("Seeing whether a compiled step is quicker" in said) == tried
+    assert ("which a gain of 5% on 1" in said) != tried
+
+
+@pytest.mark.parametrize(("times", "precision"), [((99, 60), "bf16"), ((99, 90), "fp32"), ((9,), "fp32")])
+def test_a_cpu_with_bf16_takes_it_in_a_long_run_that_clearly_gains(
+    toy_root, tmp_path, monkeypatch, capsys, times, precision
+):
+    monkeypatch.setattr(NativeDevice, "is_cpu_with_bf16", True)
+    monkeypatch.setattr(choices, "_FEWEST_STEPS", 0)
+    left = iter(times)
+    monkeypatch.setattr(choices, "_timed", lambda *_: (next(left), 62))
+    _, results = both_folds(tiny_config(toy_root, tmp_path))
+    assert [result.device[-4:] for result in results] == [precision] * 2
+    assert capsys.readouterr().out.count(f"Training in {precision}: a step takes") == len(times) - 1
 
 
 def test_timing_a_step_leaves_no_trace_in_the_weights(toy_root, tmp_path, monkeypatch, capsys):
@@ -130,3 +163,15 @@ def test_a_missing_compiler_is_noticed(tmp_path, monkeypatch):
     torch.compiler.reset()
     with config.patch({"cpp.cxx": (None, str(tmp_path / "absent"))}):
         assert Inductor(torch.device("cpu")).lacks == "a working C++ compiler"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+def test_two_compiled_ranks_learn_what_one_eager_process_does(toy_root, tmp_path, monkeypatch):
+    monkeypatch.setattr("foldwise.core.host.usable_cpus", lambda: 2)
+    settings = ("model.name=tiny:Tiny", "train={ema: 0.9, clip_norm: 0.1, accumulate: 2}")
+    eager, _ = train_here(tiny_config(toy_root, tmp_path, *settings, "name=eager"))
+    config = tiny_config(toy_root, tmp_path, *settings, "device={cores: 2, compile: true}")
+    (fold,) = foldwise.train(config, fold=0)["folds"]
+    assert fold["compiles"]
+    torch.testing.assert_close(weights_of(job_for(config)), weights_of(eager), rtol=0, atol=1e-4)

@@ -103,9 +103,13 @@ class SplitRecord(Record):
 class DeviceChoices(Record):
     """device.json: how a fit was trained on a CPU or a GPU, so that `auto` goes on in the same way."""
 
+    FORMAT: ClassVar[int] = 2
+    """Format 1 has no `shortcuts`, and took none."""
+
     kind: str
     precision: str
     compiles: bool
+    shortcuts: bool = False
 
 
 class PredictionRecord(Record):

@@ -33,6 +33,11 @@ class Batch:
     targets: np.ndarray | None = None
     """uint8, (batch, classes + 1, height, width): masks that moved with the images, and where those are."""
 
+    def without_padding(self) -> "Batch":
+        """For a batch that is not augmented. One that is all padding keeps a row."""
+        count = max(int(self.mask.sum()), 1)
+        return Batch(self.images[:count], self.rows[:count], self.mask[:count])
+
 
 class Crop(NamedTuple):
     """A part of an image, in the input's proportions, to predict from. By default the largest, centred."""

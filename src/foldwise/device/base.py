@@ -35,6 +35,8 @@ class Device(ABC):
     precision: str
     peers: Peers
     target: torch.device
+    shortcuts = False
+    """Whether a CPU may skip arithmetic, which changes only the rounding: see docs/devices.md."""
 
     @property
     def label(self) -> str:
@@ -51,6 +53,10 @@ class Device(ABC):
         dtype = torch.float16 if self.precision == "fp16" else torch.bfloat16
         with torch.autocast(self.target.type, dtype, enabled=self.precision != "fp32"), self._batch_norm():
             yield
+
+    def one_model(self, *, shortcuts: bool = False) -> AbstractContextManager[object]:
+        """Nothing that is chosen for the model inside reaches the work after it."""
+        return nullcontext()
 
     def _batch_norm(self) -> AbstractContextManager[object]:
         return nullcontext()

@@ -1,8 +1,8 @@
 """Torch itself, eager or compiled, on a CPU or a GPU, alone or as one rank of several."""
 
 import os
-from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from foldwise.device.cuda import GraphStep, Uploader
 from foldwise.device.inductor import Inductor
 from foldwise.device.peers import Peers, join_ranks
 from foldwise.device.plan import DevicePlan
+from foldwise.device.winograd import use_winograd
 
 _SHARDS_SHARE = 0.25
 """Of a GPU's memory. The rest is the step's."""
@@ -56,9 +57,21 @@ class NativeDevice(Device):
     def lacks_for_compiling(self) -> str | None:
         return next(filter(None, self.peers.gather(self._inductor.lacks)), None)
 
-    def begin(self, run: Hashable, precision: str, *, compiles: bool) -> None:
+    @property
+    def is_cpu_with_bf16(self) -> bool:
+        return not self._cuda and torch.cpu._is_avx512_bf16_supported()
+
+    @contextmanager
+    def one_model(self, *, shortcuts: bool = False) -> Iterator[None]:
+        self.shortcuts = shortcuts and not self._cuda and self.plan.compile == "auto"
+        try:
+            yield
+        finally:
+            self.begin(None, self.usable_precision(None), compiles=False)
+
+    def begin(self, run: Hashable, precision: str, *, compiles: bool, shortcuts: bool = False) -> None:
         """Set up for one fit of `run`."""
-        self.precision, self._compiles = precision, compiles
+        self.precision, self._compiles, self.shortcuts = precision, compiles, shortcuts
         self._scaler = torch.GradScaler(self.target.type, enabled=precision == "fp16")
         if self._cuda:
             torch.backends.cudnn.allow_tf32 = precision != "fp32"
@@ -69,6 +82,8 @@ class NativeDevice(Device):
     def place(self, module: nn.Module) -> nn.Module:
         if self._cuda and self.cores > 1:
             module = convert_sync_batchnorm(module)
+        if self.shortcuts:
+            use_winograd(module)
         module.to(self.target)
         for parameter in module.parameters():
             if parameter.dim() == 4:  # Batches arrive with their channels last, which is also faster.

@@ -1,11 +1,13 @@
 """In a worker: one fit's predictions for the rows that it held out, and for the test rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from foldwise.artifacts.models import PLAIN
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import Fit
+from foldwise.artifacts.runs import DeviceChoices, Fit
 from foldwise.core import top_k
 from foldwise.core.errors import Diverged, OutOfTime
 from foldwise.core.top_k import TopK, Values
@@ -24,17 +26,36 @@ from foldwise.targets import target_for
 def predict_fit(context: WorkerContext, job: Job, fit: Fit, requests: list[Request]) -> None:
     """Write a finished fit's predictions, each file with its receipt."""
     context.heartbeat.beat("loading a checkpoint", slow=True)
-    path, competition = job.run.fit(fit).checkpoint, job.competition
-    model = Probe.load(context, job, path) if job.recipe.model.probe else EvalStep.load(path, context.device)
-    for _, rows, file, is_held_out in requests:
-        try:
-            values = _predict_rows(context, job, fit, model, rows, Views.of(file.options))
-        except Stopped as stop:
-            raise OutOfTime(f"Stopped {stop}, while predicting with {fit}. The training is saved.") from None
-        if context.device.peers.is_main:
-            folds = np.full(len(rows), fit.fold) if is_held_out else None
-            Predictions(competition.ids[rows], values, folds).save(file.path, competition.task)
-            file.seal()
+    folder, competition, device = job.run.fit(fit), job.competition, context.device
+    path, choices = folder.checkpoint, DeviceChoices.find(folder.choices)
+    with device.one_model(shortcuts=bool(choices and choices.shortcuts)):
+        model = Probe.load(context, job, path) if job.recipe.model.probe else EvalStep.load(path, device)
+        for request in requests:
+            try:
+                values = _answer(context, job, model, request)
+            except Stopped as stop:
+                problem = f"Stopped {stop}, while predicting with {fit}. The training is saved."
+                raise OutOfTime(problem) from None
+            if device.peers.is_main:
+                _, rows, file, is_held_out = request
+                folds = np.full(len(rows), fit.fold) if is_held_out else None
+                Predictions(competition.ids[rows], values, folds).save(file.path, competition.task)
+                file.seal()
+
+
+def _answer(context: WorkerContext, job: Job, model: EvalStep | Probe, request: Request) -> Values:
+    """With shortcuts, the view that validation has stored is not predicted again."""
+    (fit, rows, file, is_held_out), task = request, job.competition.task
+    views, plain = Views.of(file.options), replace(file, path=job.run.fit(fit).oof, options=PLAIN)
+    others = Views(flips=views.flips[1:])
+    can_reuse = context.device.shortcuts and is_held_out and not (task.top_k or task.masks)
+    if can_reuse and others.flips and views.crops == others.crops:
+        holds = plain.holds()
+        if context.device.peers.broadcast(holds is not None and holds.all()):
+            rest = _predict_rows(context, job, fit, model, rows, others)
+            first = Predictions.load(plain.path, task).take(job.competition.ids[rows]).values
+            return (first + len(others.flips) * rest) / len(views.flips)
+    return _predict_rows(context, job, fit, model, rows, views)
 
 
 def held_out(

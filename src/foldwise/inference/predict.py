@@ -118,6 +118,8 @@ def predict(
     own, waiting = [], deque[Any]()
     for step, crops in enumerate(loader.evaluate(rows, views.crops)):
         before_batch(step)
+        if models[0].device.shortcuts:
+            crops = tuple(crop.without_padding() for crop in crops)
         table = columns.iloc[crops[0].rows]
         logits = [[x for crop in crops for x in m.start(crop.images, views.flips, table)] for m in models]
         waiting.append((crops[0].rows, crops[0].mask, logits))

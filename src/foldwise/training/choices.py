@@ -1,18 +1,19 @@
 """What `auto` means for a run on a CPU or a GPU: chosen once, said aloud, and kept until the run ends."""
 
 import gc
+import math
 import time
 import traceback
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from foldwise.artifacts.runs import DeviceChoices, Fit
+from foldwise.config.recipe import Recipe
 from foldwise.core import console
 from foldwise.core.errors import InputError, brief
 from foldwise.data.augment import Pipeline
 from foldwise.data.batch import Batch, steps_per_epoch
+from foldwise.device.base import Device
 from foldwise.device.native import NativeDevice
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.job import Job
@@ -22,10 +23,14 @@ from foldwise.training.state import TrainState
 
 _FEWEST_STEPS = 1000
 """A shorter run is not even timed."""
-_HOPED_SHARE = {"cpu": 0.1, "cuda": 0.25}
-_COMPILE_SECONDS, _SECONDS_A_TENSOR = 20.0, 1.0
+_MODEST_GAIN = {"cpu": 0.05, "cuda": 0.2}
+_COMPILE_SECONDS, _SECONDS_A_TENSOR = 30.0, {"cpu": 2.0, "cuda": 1.0}
 """What compiling may save of a step, and costs for each image size. They only decide whether to try it."""
 _LEAST_GAIN = 1.03
+_SHORTEST_IN_BF16, _LEAST_GAIN_OF_BF16 = 300.0, 1.2
+"""A CPU gives up the digits of fp32 only in a run of so many seconds, and only for a clear gain."""
+_FEWEST_PIXELS = 16 * 128 * 128
+"""Of a batch, for a CPU's shortcuts to save anything."""
 _TRIAL_STEPS, _TRIAL_SECONDS = 8, 3.0
 
 
@@ -36,15 +41,20 @@ def settle_choices(context: WorkerContext, job: Job, fit: Fit, data: FoldData) -
     if not isinstance(device, NativeDevice):
         return None
     plan, earlier = device.plan, device.peers.broadcast(_earlier(job, fit, device))
+    trials = _Trials(context, device, job, data)
     precision = device.usable_precision(earlier.precision if earlier else None)
     if precision != device.usable_precision(None):
         _say_once(context, job, "precision", f"Going on in {precision}, as earlier in this run.")
-    begin = partial(device.begin, job.run.path, precision)
+    shortcuts = takes_shortcuts(device, job.recipe) and (not earlier or earlier.shortcuts)
+    eager = DeviceChoices(kind=plan.kind, precision=precision, compiles=False, shortcuts=shortcuts)
+    if plan.precision == "auto" and not earlier and device.is_cpu_with_bf16:
+        eager = trials.quicker_precision(eager)
+
     compiles, reason = plan.compile is True, "device.compile is true"
-    if plan.compile == "auto" and earlier:
-        compiles, reason = earlier.compiles, "as earlier in this run"
-    elif plan.compile == "auto":
-        compiles, reason = _is_worth_compiling(context, device, job, data, begin)
+    if plan.compile == "auto":
+        compiles, reason = (
+            (earlier.compiles, "as earlier in this run") if earlier else trials.compiling(eager)
+        )
     if compiles and (lack := device.lacks_for_compiling()):
         if plan.compile is True:
             raise InputError(
@@ -55,8 +65,17 @@ def settle_choices(context: WorkerContext, job: Job, fit: Fit, data: FoldData) -
     if plan.compile:
         verdict = "Compiling" if compiles else "Not compiling"
         _say_once(context, job, verdict, f"{verdict} the step: {reason}.")
-    begin(compiles=compiles)
-    return DeviceChoices(kind=plan.kind, precision=precision, compiles=compiles)
+    return trials.begin(_compiled(eager) if compiles else eager)
+
+
+def takes_shortcuts(device: Device, recipe: Recipe) -> bool:
+    """Whether a new run does. It never depends on a timing, so the same config gives the same bits."""
+    pixels = recipe.train.batch_size * recipe.input.items * recipe.input.height * recipe.input.width
+    return device.plan.kind == "cpu" and device.plan.compile == "auto" and pixels >= _FEWEST_PIXELS
+
+
+def _compiled(eager: DeviceChoices) -> DeviceChoices:
+    return eager.model_copy(update={"compiles": True, "shortcuts": False})
 
 
 def _say_once(context: WorkerContext, job: Job, topic: str, line: str) -> None:
@@ -76,38 +95,77 @@ def _earlier(job: Job, fit: Fit, device: NativeDevice) -> DeviceChoices | None:
     return None
 
 
-def _is_worth_compiling(
-    context: WorkerContext, device: NativeDevice, job: Job, data: FoldData, begin: Callable[..., None]
-) -> tuple[bool, str]:
-    """A long run times the step both ways. The graphs of that trial are those that training then uses."""
-    recipe = job.recipe
-    fits = -(-len(job.sources) // job.loaders) if device.cores == 1 else len(job.sources)
-    steps_an_epoch = fits * steps_per_epoch(len(data.train), recipe.train.batch_size)
-    if (steps := steps_an_epoch * recipe.train.epochs) < _FEWEST_STEPS:
-        return False, f"{steps:,} steps are too few to win the time back"
-    if device.cores > 1:
-        return False, "BatchNorm over several processes would cut it into many graphs"
-    begin(compiles=False)
-    eager, tensors = _timed(context, job, data)
-    inputs = [schedule.input_at(recipe, epoch) for epoch in range(recipe.train.epochs)]
-    total = eager * steps_an_epoch * sum(spec.nbytes for spec in inputs) / recipe.input.nbytes
-    cost = (_COMPILE_SECONDS + _SECONDS_A_TENSOR * tensors) * len({spec.shape for spec in inputs})
-    if total * _HOPED_SHARE[device.plan.kind] < cost:
-        price, length = console.duration(cost), console.duration(total)
-        return False, f"it takes about {price}, which {length} of steps would not win back"
-    if lack := device.lacks_for_compiling():
-        return False, f"this machine lacks {lack}"
-    console.say(f"Seeing whether a compiled step is quicker, which takes about {console.duration(cost)}.")
-    begin(compiles=True)
-    try:
-        compiled, _ = _timed(context, job, data)
-    except Exception as error:  # The same step has just run eagerly.
-        traceback.print_exc()
-        return False, f"torch failed to compile it ({brief(error)})"
-    return (
-        eager > _LEAST_GAIN * compiled,
-        f"it takes {1000 * compiled:,.0f} ms compiled and {1000 * eager:,.0f} ms eager",
-    )
+class _Trials:
+    """A long run times its step in more than one way. A trial's graphs are those that training then uses."""
+
+    def __init__(self, context: WorkerContext, device: NativeDevice, job: Job, data: FoldData) -> None:
+        self._context, self._device, self._job, self._data = context, device, job, data
+        recipe = job.recipe
+        fits = -(-len(job.sources) // job.loaders) if device.cores == 1 else len(job.sources)
+        steps_an_epoch = fits * steps_per_epoch(len(data.train), recipe.train.batch_size)
+        inputs = [schedule.input_at(recipe, epoch) for epoch in range(recipe.train.epochs)]
+        self._steps, self._sizes = steps_an_epoch * len(inputs), len({spec.shape for spec in inputs})
+        self._full_steps = steps_an_epoch * sum(spec.nbytes for spec in inputs) / recipe.input.nbytes
+        self._times: dict[DeviceChoices, tuple[float, int]] = {}
+
+    def begin(self, choices: DeviceChoices) -> DeviceChoices:
+        self._device.begin(
+            self._job.run.path, choices.precision, compiles=choices.compiles, shortcuts=choices.shortcuts
+        )
+        return choices
+
+    def quicker_precision(self, in_fp32: DeviceChoices) -> DeviceChoices:
+        if self._steps < _FEWEST_STEPS or self._device.cores > 1:
+            return in_fp32
+        exact, _ = self._time(in_fp32)
+        if self._forecast(exact) < _SHORTEST_IN_BF16:
+            return in_fp32
+        in_bf16 = in_fp32.model_copy(update={"precision": "bf16"})
+        try:
+            rounded, _ = self._time(in_bf16)
+        except Exception:  # The same step has just run in fp32.
+            traceback.print_exc()
+            return in_fp32
+        chosen = in_bf16 if exact > _LEAST_GAIN_OF_BF16 * rounded else in_fp32
+        times = f"a step takes {1000 * rounded:,.0f} ms in bf16 and {1000 * exact:,.0f} ms in fp32"
+        _say_once(self._context, self._job, "precision", f"Training in {chosen.precision}: {times}.")
+        return chosen
+
+    def compiling(self, choices: DeviceChoices) -> tuple[bool, str]:
+        """Whether it is worth it, and why."""
+        if self._steps < _FEWEST_STEPS:
+            return False, f"{self._steps:,} steps are too few to win the time back"
+        if self._device.cores > 1:
+            return False, "BatchNorm over several processes would cut it into many graphs"
+        eager, tensors = self._time(choices)
+        cost = (_COMPILE_SECONDS + _SECONDS_A_TENSOR[choices.kind] * tensors) * self._sizes
+        price, gain, total = console.duration(cost), _MODEST_GAIN[choices.kind], self._forecast(eager)
+        if total * gain < cost:
+            length = console.duration(total)
+            return False, f"it takes about {price}, which a gain of {gain:.0%} on {length} would not win back"
+        if lack := self._device.lacks_for_compiling():
+            return False, f"this machine lacks {lack}"
+        console.say(f"Seeing whether a compiled step is quicker, which takes about {price}.")
+        try:
+            compiled, _ = self._time(_compiled(choices))
+        except Exception as error:  # The same step has just run eagerly.
+            traceback.print_exc()
+            return False, f"torch failed to compile it ({brief(error)})"
+        return (
+            eager > _LEAST_GAIN * compiled,
+            f"it takes {1000 * compiled:,.0f} ms compiled and {1000 * eager:,.0f} ms eager",
+        )
+
+    def _forecast(self, step_seconds: float) -> float:
+        """Of this command's steps. The one that goes on after a time limit compiles anew."""
+        deadline = self._job.deadline or math.inf
+        return max(min(step_seconds * self._full_steps, deadline - time.time()), 0)
+
+    def _time(self, choices: DeviceChoices) -> tuple[float, int]:
+        if choices not in self._times:
+            self.begin(choices)
+            self._times[choices] = _timed(self._context, self._job, self._data)
+        return self._times[choices]
 
 
 def _timed(context: WorkerContext, job: Job, data: FoldData) -> tuple[float, int]:

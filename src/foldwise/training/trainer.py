@@ -43,7 +43,7 @@ def train_fit(context: WorkerContext, job: Job, fit: Fit, pause: int | None = No
     """Train one model to its end, from wherever it was left. None if it paused after `pause` epochs."""
     folder, peers = job.run.fit(fit), context.device.peers
     lock = locked(folder.path, wait=False) if peers.is_main else nullcontext()
-    with lock, resume.Checkpointer(folder.resume) as checkpointer:
+    with lock, context.device.one_model(), resume.Checkpointer(folder.resume) as checkpointer:
         if finished := peers.broadcast(FitResult.find(folder.result)):
             return finished
         trainer = Trainer(context, job, fit, checkpointer)
