@@ -21,6 +21,7 @@ from sklearn.metrics import roc_auc_score
 
 ROUNDS = 30
 NOISE_MEMBERS = 40
+COLUMNS = ["sex", "age_approx", "anatom_site_general_challenge", "patient_id"]
 Files = list[tuple[Path, Path]]
 
 
@@ -42,23 +43,25 @@ def main() -> None:
         ours = blend(root, work, "greedy", real)
         blend(root, work, "rank", real, method="rank")
         blend(root, work, "mean", real, method="mean")
-        blend(root, work, "noise", noise(root, work))
+        blend(root, work, "noise", noisy := noise(root, work))
+        blend(root, work, "stacked", real, columns=COLUMNS)
+        blend(root, work, "stacked noise", noisy, stack=True)
+        blend(root, work, "columns alone", noisy[:1], columns=COLUMNS)
         started = time.process_time()
         nested, in_sample = plain_greedy(real, pd.read_csv(ours["oof"], index_col=0)["fold"])
         seconds = time.process_time() - started
-    print(f"{'plain':8}{nested:.4f} nested, {in_sample:.4f} in sample, {seconds:.1f} CPU-s, the search alone")
+    print(
+        f"{'plain':15}{nested:.4f} nested, {in_sample:.4f} in sample, {seconds:.1f} CPU-s, the search alone"
+    )
     print(f"The whole command takes {ours['cpu'] / seconds:.2f} of the plain search's CPU time.")
 
 
-def blend(root: Path, work: Path, name: str, files: Files, method: str = "greedy") -> dict[str, Any]:
+def blend(root: Path, work: Path, name: str, files: Files, **options: Any) -> dict[str, Any]:
     """The whole command in a new process, with nothing cached: imports, folds, search and submission."""
     config = {
         "extends": "melanoma",
         "task": {"root": str(root)},
-        "ensemble": {
-            "method": method,
-            "members": [{"oof": str(oof), "test": str(test)} for oof, test in files],
-        },
+        "ensemble": options | {"members": [{"oof": str(oof), "test": str(test)} for oof, test in files]},
         "paths": {"data": str(work / name), "submissions": str(work / name)},
     }
     (path := work / f"{name}.yaml").write_text(json.dumps(config))
@@ -67,10 +70,14 @@ def blend(root: Path, work: Path, name: str, files: Files, method: str = "greedy
     result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     wall, result["cpu"] = time.perf_counter() - started, _child_seconds() - before
     print(
-        f"{name:8}{result['score']:.4f} nested, {result['in_sample_score']:.4f} in sample, "
+        f"{name:15}{result['score']:.4f} nested, {result['in_sample_score']:.4f} in sample, "
         f"{result['cpu']:.1f} CPU-s, {wall:.1f} s, {len(files)} members",
         flush=True,
     )
+    for trial in result["stacking"]["trials"] if result["stacking"] else ():
+        gain = "{:+.4f} ({:+.4f} to {:+.4f})".format(trial["gain"], *trial["interval"])
+        chosen = ", chosen" * (trial["name"] == result["stacker"])
+        print(f"  {trial['name']:13}{trial['score']:.4f} nested, gain {gain}{chosen}", flush=True)
     return result
 
 

@@ -16,8 +16,16 @@ from foldwise.artifacts.origin import Rows
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import Fit, FitResult, PredictionRecord, RunFolder, RunRecord
 from foldwise.blending.blend import Blender, read_members
-from foldwise.blending.freshness import Parts, image_parts, member_parts, require_fresh, table_parts
+from foldwise.blending.freshness import (
+    Parts,
+    column_parts,
+    image_parts,
+    member_parts,
+    require_fresh,
+    table_parts,
+)
 from foldwise.blending.members import Truth
+from foldwise.blending.stacking.columns import stack_columns
 from foldwise.config import Config
 from foldwise.core import console, host
 from foldwise.core.errors import InputError, OutOfTime, some
@@ -187,19 +195,23 @@ class Session(ExitStack):
 
     def blend(self, fold: int | None) -> BlendRecord:
         config, truth, files = self.config, self.truth, self.paths.blend(self.config.name)
-        blender = Blender(config.ensemble, self.metric, files, self.competition, config.task, self.root)
+        columns = stack_columns(config.ensemble, self.competition, truth, config.task.group)
+        blender = Blender(
+            config.ensemble, self.metric, files, self.competition, config.task, self.root, columns
+        )
         check_fold(fold, self.folds.count)
         members = read_members(config.ensemble, self.run, self.competition, partial(self._predict_run, fold))
-        parts = self._blend_parts([member.run for member in members], data=True, images=True)
+        parts = self._blend_parts([member.run for member in members], columns.needed, data=True, images=True)
         return blender.blend(truth, members, fold, parts)
 
     def stored_blend(self, *, images: bool = True) -> BlendRecord | None:
         """This config's blend, which is refused if anything at hand has changed since. Nothing is fetched."""
         if record := BlendRecord.find(path := self.paths.blend(self.config.name).record):
             runs = [member.run for member in record.members]
-            parts = self._blend_parts(runs, data=False, images=False)
+            columns = record.stacking.columns if record.stacking else ()
+            parts = self._blend_parts(runs, columns, data=False, images=False)
             with suppress(InputError):  # Someone who trains on Kaggle may have only the sample submission.
-                parts = self._blend_parts(runs, data=bool(self.source.at_hand()), images=images)
+                parts = self._blend_parts(runs, columns, data=bool(self.source.at_hand()), images=images)
             require_fresh(record, path, parts)
         return record
 
@@ -318,10 +330,12 @@ class Session(ExitStack):
                     if Session(config, parent=self)._claim.adopt():
                         return
 
-    def _blend_parts(self, runs: Sequence[str | None], *, data: bool, images: bool) -> Parts:
+    def _blend_parts(
+        self, runs: Sequence[str | None], columns: Sequence[str], *, data: bool, images: bool
+    ) -> Parts:
         parts = member_parts(self.config.ensemble, map(self.run.beside, filter(None, runs)))
         if data:
-            parts |= table_parts(self.competition)
+            parts |= table_parts(self.competition) | column_parts(self.competition, columns)
         if data and images and any(runs):
             parts |= image_parts(self.competition, self.config.task.image_options, self.paths.cache)
         return parts

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from pydantic import BaseModel
 
+from foldwise.artifacts.stackers import Reliance, StackerRecord
 from foldwise.artifacts.task import Task
 from foldwise.config.ensemble import Method
 from foldwise.core.records import Record
@@ -19,6 +20,7 @@ class BlendMember(BaseModel, frozen=True):
     key: str | None = None
     """Of the run's predictions when they were blended."""
     weight: float
+    """Under a stacker, which needs every member, how much it leans on this one."""
     score: float | None
     """Alone, on the blend's rows."""
 
@@ -31,8 +33,38 @@ class Gain(BaseModel, frozen=True):
     interval: Interval | None
 
 
+class Trial(BaseModel, frozen=True):
+    """A stacker against the plain blend, both nested."""
+
+    name: str
+    score: float | None
+    gain: float | None
+    interval: Interval | None
+    """Of the gain."""
+    reliance: list[Reliance] = []
+
+    @property
+    def is_better(self) -> bool:
+        return self.interval is not None and min(self.interval[0], self.gain or 0) > 0
+
+
+class Stacking(BaseModel, frozen=True):
+    """The stackers that were tried."""
+
+    columns: tuple[str, ...]
+    """Of the table: those that they saw, and then the group's."""
+    plain_score: float | None
+    trials: list[Trial]
+    by_fold: tuple[str, ...] = ()
+    """Where one was chosen: what each fold is scored with, which is what the other folds chose."""
+
+    def shown(self, chosen: StackerRecord | None) -> Trial:
+        """The chosen one, or else the one that came closest."""
+        return max(self.trials, key=lambda t: (t.name == (chosen and chosen.name), t.gain or 0))
+
+
 class BlendRecord(Record):
-    FORMAT: ClassVar[int] = 2
+    FORMAT: ClassVar[int] = 3
 
     key: str
     digest: str | None = None
@@ -57,3 +89,6 @@ class BlendRecord(Record):
     correlations: tuple[tuple[float, ...], ...] = ()
     caveats: tuple[str, ...] = ()
     """Whatever makes the score less than a clean estimate over all folds. Shown wherever the score is."""
+    stacking: Stacking | None = None
+    stacker: StackerRecord | None = None
+    """With this, it combines the members, and `method` is only what it beat."""

@@ -1,17 +1,21 @@
 """Judge a blend: predict each row with a choice that never saw it, and say what that score is worth."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from foldwise.artifacts.blends import BlendMember, BlendRecord, Gain, Interval
+from foldwise.artifacts.blends import BlendMember, BlendRecord, Gain, Interval, Stacking
 from foldwise.artifacts.predictions import Predictions
+from foldwise.artifacts.task import Task
 from foldwise.blending.combine import Combiner, combiner_for, is_order_only, ranks
 from foldwise.blending.members import Member, Truth
 from foldwise.config.ensemble import EnsembleConfig
 from foldwise.core import console, top_k
+from foldwise.core.errors import some
 from foldwise.core.probabilities import as_numbers
+from foldwise.core.records import key_of
 from foldwise.core.top_k import Values
 from foldwise.metrics.metric import Metric, interval, resampled_scores
 from foldwise.targets import target_for
@@ -42,16 +46,25 @@ def assess(
 ) -> tuple[BlendRecord, Predictions]:
     """The blend's record, with no key yet, and its nested predictions. Members hold `truth`'s rows."""
     values = [member.oof.values for member in members]
-    given = np.asarray(options.weights or np.ones(len(members)), np.float64)
-    combiner = combiner_for(metric.task, options.method, given / given.sum())
+    combiner = plain_combiner(metric.task, options, len(members))
     nested = nest(combiner, truth.labels, values, nesting_folds(truth.folds, truth.groups))
-    combiner, thresholds, _ = nested.choice
+    return described(metric, truth, members, options.method, nested)
 
+
+def plain_combiner(task: Task, options: EnsembleConfig, members: int) -> Combiner:
+    given = np.asarray(options.weights or np.ones(members), np.float64)
+    return combiner_for(task, options.method, given / given.sum())
+
+
+def described(
+    metric: Metric, truth: Truth, members: Sequence[Member], method: str, nested: Nested
+) -> tuple[BlendRecord, Predictions]:
+    values, (combiner, thresholds, _) = [member.oof.values for member in members], nested.choice
     score, *own = (
         metric.formula(truth.labels, one)(None) for one in (nested.answers, *nested.member_answers)
     )
     best = max(range(len(members)), key=lambda k: metric.merit(own[k]))
-    rival = [nested.member_answers[best]] if len(members) > 1 else []
+    rival = [nested.member_answers[best]] if len(members) > 1 or combiner.stacks else []
     draws = resampled_scores(metric, truth.labels, truth.groups, nested.answers, *rival)
     sign = 1 if metric.higher_is_better else -1
     gain = Gain(
@@ -64,18 +77,16 @@ def assess(
     record = BlendRecord(
         key="",
         task=metric.task,
-        method=options.method,
+        method=method,
         members=[
-            BlendMember(
-                name=member.name, run=member.run, key=member.key, weight=weight, score=_defined(alone)
-            )
+            BlendMember(name=member.name, run=member.run, key=member.key, weight=weight, score=defined(alone))
             for member, weight, alone in zip(members, combiner.weights, own, strict=True)
         ],
         thresholds=None if thresholds is None else thresholds.tolist(),
-        score=_defined(score),
-        in_sample_score=_defined(in_sample),
+        score=defined(score),
+        in_sample_score=defined(in_sample),
         interval=interval(draws[:, 0]),
-        gain=gain if len(members) > 1 and np.isfinite(gain.value) else None,
+        gain=gain if rival and np.isfinite(gain.value) else None,
         rows=len(truth.ids),
         groups=len(np.unique(truth.groups)),
         correlations=correlations([as_numbers(one) for one in compared]).tolist(),
@@ -85,35 +96,53 @@ def assess(
 
 def nest(combiner: Combiner, labels: np.ndarray, members: Sequence[np.ndarray], folds: np.ndarray) -> Nested:
     """Fit the combiner and the thresholds once on all rows, and once for each fold without it."""
-    target, features = target_for(combiner.task), combiner.features(members)
+    return Nesting(combiner, labels, members).over(folds)
 
-    def choose(rows: np.ndarray) -> Choice:
-        if not len(rows):
-            return Choice(combiner)
-        rows = _sampled(rows, labels.shape[1])
-        truth, *seen = _by_column([labels, *features], rows)
+
+class Nesting:
+    """One combiner's fits on these members. A set of rows is fitted once, however often it is asked for."""
+
+    def __init__(self, combiner: Combiner, labels: np.ndarray, members: Sequence[np.ndarray]) -> None:
+        self._combiner, self._labels, self._members = combiner, labels, members
+        self._target, self.features = target_for(combiner.task), combiner.features(members)
+        self._choices: dict[str, Choice] = {}
+
+    def over(self, folds: np.ndarray, rows: np.ndarray | None = None) -> Nested:
+        """As `nest`. With `rows`, `folds` are theirs, and no other row's label is seen."""
+        rows, metric = np.arange(len(folds)) if rows is None else rows, self._target.metric
+        values, answers = [], []
+        alone: list[list[Values]] = [[] for _ in self._members]
+        wide = np.result_type(self._members[0].dtype, np.float64)  # Masks stay objects.
+        for fold in np.unique(folds):
+            held, (fitted, thresholds, own) = rows[folds == fold], self._choice(rows[folds != fold])
+            values.append(fitted.apply([feature[held] for feature in self.features]).astype(wide))
+            answers.append(metric.answers(values[-1], thresholds).astype(wide))
+            for k, member in enumerate(self._members):
+                decided = metric.answers(member[held], None if own is None else own[k])
+                alone[k].append(decided if top_k.is_top_k(decided) else decided.astype(member.dtype))
+        order = np.argsort(np.argsort(folds, kind="stable"))
+        blended, decided, *member_answers = (
+            top_k.stacked(parts)[order] for parts in (values, answers, *alone)
+        )
+        return Nested(self._choice(rows), blended, decided, member_answers)
+
+    def _choice(self, rows: np.ndarray) -> Choice:
+        if (key := key_of(rows)) not in self._choices:
+            sampled = _sampled(rows, self._labels.shape[1])
+            self._choices[key] = self._fit(sampled) if len(rows) else Choice(self._combiner)
+        return self._choices[key]
+
+    def _fit(self, rows: np.ndarray) -> Choice:
+        combiner, target = self._combiner, self._target
+        truth, *seen = _by_column([self._labels, *self.features], rows)
         if not (target.metric.needs_decisions and target.has_thresholds):
             return Choice(combiner.fit(truth, seen, None))
-        own = np.array([target.tune(truth, one) for one in _by_column(members, rows)])
+        own = np.array([target.tune(truth, one) for one in _by_column(self._members, rows)])
         fitted = combiner.fit(truth, seen, own)
-        if len(members) == 1:
+        if len(own) == 1 and not combiner.stacks:
             return Choice(fitted, own[0], own)
         blended = _column_major(fitted.apply(seen))
         return Choice(fitted, target.tune(truth, blended, fitted.weights @ own), own)
-
-    held_out, values, answers = [np.flatnonzero(folds == fold) for fold in np.unique(folds)], [], []
-    alone: list[list[Values]] = [[] for _ in members]
-    wide = np.result_type(members[0].dtype, np.float64)  # Masks stay objects.
-    for fold, held in zip(np.unique(folds), held_out, strict=True):
-        fitted, thresholds, own = choose(np.flatnonzero(folds != fold))
-        values.append(fitted.apply([feature[held] for feature in features]).astype(wide))
-        answers.append(target.metric.answers(values[-1], thresholds).astype(wide))
-        for k, member in enumerate(members):
-            decided = target.metric.answers(member[held], None if own is None else own[k])
-            alone[k].append(decided if top_k.is_top_k(decided) else decided.astype(member.dtype))
-    order = np.argsort(np.concatenate(held_out))
-    blended, decided, *member_answers = (top_k.stacked(parts)[order] for parts in (values, answers, *alone))
-    return Nested(choose(np.arange(len(folds))), blended, decided, member_answers)
 
 
 def nesting_folds(folds: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -153,7 +182,7 @@ def _column_major(values: Values) -> Values:
     return values if top_k.is_top_k(values) else np.asfortranarray(values)
 
 
-def _defined(score: float) -> float | None:
+def defined(score: float) -> float | None:
     return float(score) if np.isfinite(score) else None
 
 
@@ -171,26 +200,62 @@ def verdict(gain: Gain) -> str:
     return "more than noise" if gain.interval[0] > 0 else "a loss: that member is better alone"
 
 
+def _drawn(record: BlendRecord) -> str:
+    return f"{record.groups:,} {'groups' if record.groups < record.rows else 'rows'}"
+
+
 def gain_sentence(record: BlendRecord, gain: Gain) -> str:
-    drawn = f"{record.groups:,} {'groups' if record.groups < record.rows else 'rows'}"
     return (
         f"Gain over the best member, {gain.over}: {gain.value:+.4f} "
-        f"(95% interval {span(gain.interval, '+')}, paired bootstrap over {drawn}), {verdict(gain)}."
+        f"(95% interval {span(gain.interval, '+')}, paired bootstrap over {_drawn(record)}), {verdict(gain)}."
     )
+
+
+def stacking_rows(record: BlendRecord, stacking: Stacking) -> list[tuple[str, str, str, str]]:
+    """Each combiner that was tried: its name, its nested score, its gain and that gain's interval."""
+    rows = [(record.method, number(stacking.plain_score), "", "")]
+    for trial in stacking.trials:
+        gain = "undefined" if trial.gain is None else f"{trial.gain:+.4f}"
+        rows.append((trial.name, number(trial.score), gain, span(trial.interval, "+")))
+    return rows
+
+
+def choice_sentence(record: BlendRecord, stacking: Stacking) -> str:
+    test = f"paired bootstrap over {_drawn(record)}"
+    if not record.stacker:
+        if not any(trial.interval for trial in stacking.trials):
+            return f"Kept {record.method}: {_drawn(record)} are too few to tell a stacker's gain from noise."
+        return f"Kept {record.method}: no stacker is better beyond noise ({test})."
+    counts = ", ".join(f"{name} for {count}" for name, count in Counter(stacking.by_fold).most_common())
+    return (
+        f"Chose {record.stacker.name}: it beats {record.method} beyond noise ({test}). "
+        f"Each fold is scored with what the others chose: {counts}."
+    )
+
+
+def _say_stacking(record: BlendRecord, stacking: Stacking, metric: str) -> None:
+    console.table(("combiner", metric, "gain", "95% interval"), stacking_rows(record, stacking))
+    console.say(choice_sentence(record, stacking))
+    if record.stacker:
+        most = stacking.shown(record.stacker).reliance[:5]
+        console.say(f"It leans most on {some(f'{each.name} ({each.share:.0%})' for each in most)}.")
 
 
 def say_blend(record: BlendRecord) -> None:
     metric = record.task.metric.name.rpartition(":")[2]
     if len(record.members) > 1:
-        console.say(f"Blend of {len(record.members)} members ({record.method}):")
+        how = record.stacker.name if record.stacker else record.method
+        console.say(f"Blend of {len(record.members)} members ({how}):")
         rows = [(member.name, number(member.score), f"{member.weight:.3f}") for member in record.members]
         console.table(("member", metric, "weight"), rows)
+    if record.stacking:
+        _say_stacking(record, record.stacking, metric)
     if positive := target_for(record.task).positive:
         console.say(f'The positive class is "{positive}".')
     if record.thresholds:
         console.say(target_for(record.task).describe_thresholds(record.thresholds))
     score = f"{number(record.score)} (95% interval {span(record.interval)})"
-    if len(record.members) > 1 or record.thresholds:
+    if len(record.members) > 1 or record.thresholds or record.stacker:
         score = f"{score} nested, {number(record.in_sample_score)} in sample"
     console.say("; ".join([f"Cross-validation {metric}: {score}", *record.caveats]) + ".")
     if record.gain:

@@ -10,8 +10,8 @@ from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import PredictionRecord, RunFolder
 from foldwise.artifacts.task import Task
 from foldwise.blending.assessment import assess, say_blend
-from foldwise.blending.combine import combiner_for
-from foldwise.blending.freshness import Parts
+from foldwise.blending.combine import stackers_in
+from foldwise.blending.freshness import Parts, column_parts
 from foldwise.blending.member_files import MemberReader
 from foldwise.blending.members import (
     Member,
@@ -23,6 +23,9 @@ from foldwise.blending.members import (
     warn_of_other_folds,
 )
 from foldwise.blending.plausibility import warn_of_odd_predictions
+from foldwise.blending.stacking.choice import assess_stacked
+from foldwise.blending.stacking.columns import StackColumns, rows_of
+from foldwise.blending.stacking.stacker import stored_combiner
 from foldwise.config.ensemble import EnsembleConfig, MemberFiles
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
@@ -77,6 +80,7 @@ class Blender:
     tables: TaskConfig
     root: str
     """Where `tables` finds the sample submission."""
+    columns: StackColumns
 
     def blend(
         self, everything: Truth, members: list[Member], fold: int | None, made_from: Parts
@@ -96,12 +100,15 @@ class Blender:
 
     def _judged(self, truth: Truth, members: list[Member]) -> tuple[BlendRecord, Predictions | None]:
         """The stored record if nothing that shapes it has changed, or else a new one and its predictions."""
+        stacked = stackers_in(self.options)
+        stacking = list(stacked), self.columns, column_parts(self.competition, self.columns.needed)
         key = key_of(
             self.metric.task,
             content_key(self.metric.task.metric.model_dump()),
             *(content_key(head.task.metric.model_dump()) for head in self.metric.task.heads),
             self.options.method,
             self.options.weights,
+            *(stacking if stacked else ()),
             [truth.ids, truth.labels, truth.folds, truth.groups],
             [(m.name, m.run, m.key, m.oof.values, m.oof.folds, m.test and m.test.values) for m in members],
         )
@@ -113,7 +120,11 @@ class Blender:
             and stored.oof_digest == digest_of(self.files.oof)
         ):
             return stored, None
-        record, oof = assess(self.metric, truth, members, self.options)
+        if stacked:
+            table = rows_of(self.competition, truth.ids)
+            record, oof = assess_stacked(self.metric, truth, members, self.options, self.columns, table)
+        else:
+            record, oof = assess(self.metric, truth, members, self.options)
         return record.model_copy(update={"key": key}), oof
 
     def _write(self, record: BlendRecord, members: list[Member]) -> BlendRecord:
@@ -125,8 +136,10 @@ class Blender:
             return record
         warn_of_odd_predictions(target_for(record.task), members, ids)
         tests = [member.test.take(ids).values for member in members if member.test]
-        combiner = combiner_for(record.task, record.method, [m.weight for m in record.members])
-        values = self.competition.answers_of(self.competition.test).blended(combiner.predict, tests)
+        weights, rows = {member.name: member.weight for member in record.members}, self.competition.test
+        values = stored_combiner(record.task, record.method, weights, record.stacker).predict_images(
+            self.competition.answers_of(rows), self.competition.columns.iloc[rows], tests
+        )
         with atomic(self.files.record) as described, atomic(path) as draft:
             answers = Predictions(ids, values)
             write_submission(self.tables, self.root, record.task, answers, record.thresholds, draft)

@@ -4,15 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from foldwise.artifacts.task import Task
-from foldwise.config.ensemble import Method
+from foldwise.config.ensemble import EnsembleConfig, Method
 from foldwise.core import plugins, top_k
 from foldwise.core.top_k import TopK, Values
+from foldwise.data.answers import Answers
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Combiner(ABC):
     name: ClassVar[str]
     """What ensemble.method calls it."""
     uses_ranks: ClassVar[bool] = False
+    stacks: ClassVar[bool] = False
+    """Whether it is a Stacker, which ensemble.stack names instead."""
+    libraries: ClassVar[tuple[str, ...]] = ()
+    """What fitting it needs that a Kaggle notebook may lack."""
     task: Task
     weights: np.ndarray
 
@@ -33,6 +38,14 @@ class Combiner(ABC):
         """No label is looked at, so it serves a hidden test set too."""
         used = [member for weight, member in zip(self.weights, members, strict=True) if weight > 0]
         return self.blend(self.weights[self.weights > 0], used)
+
+    def on(self, table: pd.DataFrame) -> Self:
+        """For the rows that have these columns."""
+        return self
+
+    def predict_images(self, answers: Answers, table: pd.DataFrame, members: Sequence[Values]) -> Values:
+        """For each of the first images, its answer's blend. An answer has its first image's columns."""
+        return answers.blended(self.on(table[answers.leading(answers.ids)]).predict, members)
 
     def features(self, members: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """What `fit` and `apply` get some rows of. It is made from all rows at once, as ranks must be."""
@@ -51,8 +64,26 @@ class Combiner(ABC):
 
 
 @cache
+def _every_combiner() -> list[Any]:
+    return plugins.implementations(Combiner, "foldwise.blending.combiners")
+
+
 def combiners() -> dict[str, type[Combiner]]:
-    return {each.name: each for each in plugins.implementations(Combiner, "foldwise.blending.combiners")}
+    return {each.name: each for each in _every_combiner() if not each.stacks}
+
+
+def stackers() -> dict[str, Any]:
+    return {each.name: each for each in _every_combiner() if each.stacks}
+
+
+def stack_choices() -> list[bool | str]:
+    return [True, False, *stackers()]
+
+
+def stackers_in(options: EnsembleConfig) -> dict[str, Any]:
+    """Those that the config asks to try."""
+    wanted = bool(options.columns) if options.stack is None else options.stack
+    return {name: each for name, each in stackers().items() if wanted in (True, name)}
 
 
 def combiner_for(task: Task, method: Method, weights: Sequence[float] | np.ndarray) -> Combiner:
@@ -77,3 +108,11 @@ def weighted_mean(weights: np.ndarray, values: Sequence[Values]) -> Values:
 def ranks(values: np.ndarray) -> np.ndarray:
     """Each column's ranks between 0 and 1. Equal values share a rank, so row order never matters."""
     return (pd.DataFrame(values).rank().to_numpy() - 0.5) / len(values)
+
+
+def at_ranks(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The inverse of `ranks`: what each sorted column holds at the `wanted` ones."""
+    steps = (np.arange(len(ordered)) + 0.5) / len(ordered)
+    return np.column_stack(
+        [np.interp(at, steps, known) for at, known in zip(wanted.T, ordered.T, strict=True)]
+    )

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.runs import RunFolder
 from foldwise.config.ensemble import EnsembleConfig, MemberFiles
@@ -33,6 +35,15 @@ def table_parts(competition: Competition) -> Parts:
     table = Path(competition.folders[0].table).name
     parts = {f"the labels in {table}": key_of(competition.ids[rows], competition.labels.take(rows))}
     return parts | ({f"the metric {metric.name}": code} if (code := content_key(metric.name)) else {})
+
+
+def column_parts(competition: Competition, names: Iterable[str]) -> Parts:
+    """Of the columns that stackers saw, in the training and the test table."""
+    rows = np.concatenate([competition.train, competition.test])
+    table = competition.columns.iloc[rows].reindex(columns=list(names), fill_value="")
+    return {
+        f'the column "{name}"': key_of(competition.ids[rows], table[name].to_numpy(object)) for name in table
+    }
 
 
 def image_parts(competition: Competition, options: ImageOptions, cache: Path) -> Parts:

@@ -9,30 +9,47 @@ from foldwise.blending.members import Member
 from foldwise.core import console, top_k
 from foldwise.core.errors import some
 from foldwise.core.probabilities import as_numbers
+from foldwise.core.top_k import Values
 from foldwise.targets.base import Target
 
 _MOST_OUTPUTS = 32
 _FEWEST_ROWS, _MOST_ROWS = 5, 2000
+_SUMMARY_ROWS = 10_000
 _DRAWS, _MARGIN = 100, 3
 
 
 def warn_of_odd_predictions(target: Target, members: Sequence[Member], ids: np.ndarray) -> None:
     for member in members:
-        if member.test and (
-            found := list(oddities(target, as_numbers(member.oof.values), member.test.take(ids)))
-        ):
-            console.warn(
-                f"the test predictions of {member.name} are unlike its out-of-fold ones: {some(found, 3)}. "
-                "Check that the test images and columns are like the training ones before you submit."
-            )
+        if member.test:
+            warn_if_odd(target, member.name, member.oof.values, member.test.take(ids))
 
 
-def oddities(target: Target, oof: np.ndarray, test: Predictions) -> Iterator[str]:
-    names, values = target.task.outputs, as_numbers(test.values)
+def warn_if_odd(target: Target, name: str, oof: Values, test: Predictions) -> None:
+    """`oof` may be a `summary`."""
+    if found := list(oddities(target, oof, test)):
+        console.warn(
+            f"the test predictions of {name} are unlike its out-of-fold ones: {some(found, 3)}. "
+            "Check that the test images and columns are like the training ones before you submit."
+        )
+
+
+def summary(oof: Values) -> np.ndarray:
+    """Enough of a member's out-of-fold predictions to compare with, for a bundle. Each column is sorted."""
+    ordered = np.sort(_watched(oof), axis=0)
+    return ordered[np.linspace(0, len(ordered) - 1, min(len(ordered), _SUMMARY_ROWS)).round().astype(int)]
+
+
+def _watched(values: Values) -> np.ndarray:
+    """Every output, or only each row's highest where there are many."""
     if top_k.is_top_k(values):
-        oof, values = (top_k.highest(one)[1][:, None] for one in (oof, values))
-    if len(names) > _MOST_OUTPUTS or target.task.top_k:
-        names, oof, values = ("the highest output",), oof.max(1, keepdims=True), values.max(1, keepdims=True)
+        return top_k.highest(values)[1][:, None]
+    values = as_numbers(values)
+    return values.max(1, keepdims=True) if values.shape[1] > _MOST_OUTPUTS else values
+
+
+def oddities(target: Target, oof: Values, test: Predictions) -> Iterator[str]:
+    oof, values = _watched(oof), _watched(test.values)
+    names = target.task.outputs if values.shape == test.values.shape else ("the highest output",)
     for name, known, new in zip(names, oof.T.astype(np.float64), values.T.astype(np.float64), strict=True):
         low, high = known.min(), known.max()
         far = (new < low - (high - low)) | (new > high + (high - low))

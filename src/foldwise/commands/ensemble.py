@@ -18,4 +18,6 @@ def ensemble(config: Config, fold: int | None = None) -> dict[str, Any]:
         "scores": {member.name: member.score for member in record.members},
         "metric": session.metric.name,
         "oof": str(files.oof),
+        "stacker": record.stacker and record.stacker.name,
+        "stacking": record.stacking and record.stacking.model_dump(mode="json"),
     } | record.model_dump(include=_REPORTED, mode="json")

@@ -29,7 +29,7 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
     record, config = BundleRecord.load(folder / "bundle.json"), load_config(folder / "config.yaml")
     attached = None if config.task.competition else mounts.only_competition()
     root, path = str(attached or Session(config).root), mounts.working() / "submission.csv"
-    test = load_test(config.task, root, record.task, config.model.metadata)
+    test = load_test(config.task, root, record.task, [*config.model.metadata, *record.columns])
 
     def write(values: np.ndarray) -> None:
         answers = Predictions(test.ids, values)
@@ -65,6 +65,7 @@ def _predict(
     # Imported only now, so that the fallback is on disk even if torch cannot start.
     from foldwise.kaggle.offline.inference import Inference
 
+    _report_lacking([name for name in record.columns if name not in test.columns])
     inference = Inference(record, folder, test)
     console.say(f"Predicting on {inference.replicas.label}.")
     setup_seconds = monotonic() - started
@@ -72,6 +73,7 @@ def _predict(
         inference.run(deadline=started + USABLE_SHARE * 3600 * hours)
     finally:  # The rows that were reached before a failure are better than the fallback.
         write(inference.blend())
+    inference.warn_of_odd_predictions()
     _report_unreadable(list(inference.unreadable.values()), len(test.ids))
     return InferenceRecord(
         device=inference.replicas.label,
@@ -86,6 +88,16 @@ def _predict(
         peak_memory=host.peak_memory_bytes(),
         peak_device_memory=inference.replicas.peak_memory(),
     )
+
+
+def _report_lacking(columns: list[str]) -> None:
+    problem = f"The stacker needs {some(columns, 20)}, and the test table has no such column."
+    if columns and not mounts.is_rerun():
+        raise InputError(
+            problem, "Check task.test, or change ensemble.columns and run `make ensemble` again."
+        )
+    if columns:
+        console.warn(f"{problem} Its values count as missing.")
 
 
 def _report_unreadable(problems: list[str], images: int) -> None:

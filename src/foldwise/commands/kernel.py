@@ -11,6 +11,7 @@ from typing import Any
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import RunFolder, RunRecord
+from foldwise.blending.combine import stackers_in
 from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime, some
@@ -53,7 +54,10 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
         if not pushed or pushed.key != key:
             _check(config, run, fold)
             for_masks = libraries.FOR_MASKS if config.task.has_masks else frozenset()
-            spare = wheels_for(remote.libraries | _for_images(config, kaggle) | for_masks, paths.wheels)
+            for_stackers = {name for each in stackers_in(config.ensemble).values() for name in each.libraries}
+            spare = wheels_for(
+                remote.libraries | for_stackers | _for_images(config, kaggle) | for_masks, paths.wheels
+            )
             notebook = _notebook(config, run, replace(remote, files=remote.files | spare), fold, state)
             (pushed := kernels.push(kaggle, notebook, key, state)).save(record)
         failure = kernels.follow(kaggle, pushed, config.kaggle.wait_minutes, record)

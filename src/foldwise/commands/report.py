@@ -57,7 +57,7 @@ def _blend(session: Session, files: BlendFiles) -> BlendRecord | None:
     if (
         not record
         or not same_outputs(task, record.task)
-        or [m.run for m in record.members] == [session.run.name]
+        or ([m.run for m in record.members] == [session.run.name] and not record.stacking)
     ):
         return None
     if record.task.metric != task.metric:

@@ -41,6 +41,16 @@ class EnsembleConfig(Section):
     weights: Many[NonNegativeFloat] = Field(
         (), description="One weight a member, for `mean` and `rank`. Default: equal weights."
     )
+    columns: Many[str] = Field(
+        (),
+        description="Columns of the training and the test table that the stackers see beside the members. "
+        "Listing `task.group` adds features relative to each row's group.",
+    )
+    stack: Annotated[bool | str, one_of("foldwise.blending.combine:stack_choices")] | None = Field(
+        None,
+        description="Try stackers: `linear`, `trees`, or `true` for both. One replaces `method` only if it "
+        "is better beyond noise. Default: `true` if there are `columns`.",
+    )
 
     @model_validator(mode="after")
     def _weights_fit(self) -> Self:

@@ -77,6 +77,11 @@ _APPLIES_ONLY: list[tuple[str, str, Callable[[Config], object]]] = [
         "without model.probe",
         lambda c: not c.model.probe,
     ),
+    (
+        "ensemble.columns",
+        "to stackers, which ensemble.stack turns off",
+        lambda c: c.ensemble.stack is not False,
+    ),
     ("device.fill_cores", "with device.mode=folds", lambda c: c.device.mode == "folds"),
     ("device.cuda", "on a GPU", lambda c: c.device.kind in ("auto", "cuda")),
     ("device.compile", "off torch_xla, which has device.replay", lambda c: c.device.kind != "xla-cpu"),

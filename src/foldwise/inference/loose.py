@@ -154,7 +154,7 @@ class Intake:
             table = Table(os.fspath(source), csv.read_table(Path(source).expanduser(), expect=expect))
         table.require_rows()
         for column in self.metadata:
-            table.require(column, "model.metadata")
+            table.require(column, "the model needs it")
         return table
 
     def _joined(self, table: Table, names: Sequence[str]) -> Table:

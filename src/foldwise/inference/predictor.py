@@ -54,14 +54,18 @@ class Predictor:
     """A run's or a bundle's models. `images` are paths, (height, width, channels) arrays, or a folder."""
 
     def __init__(
-        self, members: Sequence[Member], task: Task, blend: Callable[[list[Values]], Values] | None = None
+        self,
+        members: Sequence[Member],
+        task: Task,
+        blend: Callable[[list[Values], pd.DataFrame], Values] | None = None,
+        blend_columns: Sequence[str] = (),
     ) -> None:
         """`task` is the run's or the bundle's. A checkpoint's may have been stored under another top_k."""
         self._members, self._blend = members, blend
         self._steps = [step for member in members for step in member.steps]
         spec, columns = self._steps[0].spec, (c.name for s in self._steps for c in s.spec.metadata.columns)
         self._task = task
-        self._intake = Intake(spec.input.options, spec.task.id, [*dict.fromkeys(columns)])
+        self._intake = Intake(spec.input.options, spec.task.id, [*dict.fromkeys([*columns, *blend_columns])])
 
     def __repr__(self) -> str:
         return f"<foldwise: {len(self._steps)} models that predict {some(self._task.outputs)}>"
@@ -76,7 +80,8 @@ class Predictor:
 
         Under task.top_k, the columns are instead class_1, value_1, class_2 and so on.
         For masks, each image gets a (height, width, classes) array of probabilities, at its own size.
-        `table` holds the columns that a model with model.metadata needs.
+        `table` holds the columns that model.metadata or a stacker needs. A stacker compares each image with
+        the others of its group in this call, so give a group whole.
         """
         with self._intake.gathered(images, table) as loose:
             frame = self._predictions(loose)
@@ -102,7 +107,7 @@ class Predictor:
         values = top_k.repeated(np.zeros(len(self._task.outputs), np.float32), 0, kept)
         if images.names:
             parts = _outputs(self._members, images, on_batch, kept)
-            values = self._blend(parts) if self._blend else parts[0]
+            values = self._blend(parts, images.folder.columns) if self._blend else parts[0]
         only_arrays = len(images.arrays) == len(images.names)
         index = None if only_arrays else pd.Index(images.names, name="file")
         if kept:

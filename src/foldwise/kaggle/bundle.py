@@ -1,5 +1,6 @@
 """Pack the blend for a code competition's offline rerun. Nothing is sent."""
 
+import io
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -13,6 +14,7 @@ from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import PredictionRecord, RunRecord
 from foldwise.artifacts.task import Task
+from foldwise.blending.plausibility import summary
 from foldwise.config.section import Spec
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
@@ -42,6 +44,7 @@ def build_bundle(name: str, settings: dict[str, Any], paths: Paths, libraries: s
         thresholds=blend.thresholds,
         members=[member for member, _ in members],
         prior=np.mean([prior for _, prior in members], axis=0).tolist(),
+        stacker=blend.stacker,
     )
     if hooks := settings["task"].get("hooks"):
         settings = settings | {"task": settings["task"] | {"hooks": uploads.carry(hooks)}}
@@ -81,7 +84,7 @@ def _carried(task: Task, uploads: UploadFiles) -> Task:
 
 def _strongest_first(blend: BlendRecord) -> list[BlendMember]:
     sign = 1 if metric_for(blend.task).higher_is_better else -1
-    used = [member for member in blend.members if member.weight > 0]
+    used = [member for member in blend.members if member.weight > 0 or blend.stacker]
     return sorted(used, key=lambda member: (-member.weight, -sign * (member.score or 0.0)))
 
 
@@ -111,11 +114,15 @@ def _member(
     names = [f"checkpoints/{member.run}/{path.parent.name}.safetensors" for path in checkpoints]
     files = list(map(for_any_folder, checkpoints))
     uploads.files |= dict(zip(names, files, strict=True))
+    oof, summed_up = Predictions.load(folder.oof, task).values, io.BytesIO()
+    np.save(summed_up, summary(oof))
+    uploads.files[oof_name := f"checkpoints/{member.run}/oof.npy"] = summed_up.getvalue()
     packed = BundledRun(
         name=member.name,
         weight=member.weight,
         checkpoints=tuple(names),
         checksums=tuple(checksum_of(f) if isinstance(f, Path) else sha256(f).hexdigest() for f in files),
         predict=predicted.predict,
+        oof=oof_name,
     )
-    return packed, as_numbers(Predictions.load(folder.oof, task).values).mean(axis=0, dtype=np.float64)
+    return packed, as_numbers(oof).mean(axis=0, dtype=np.float64)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from foldwise.artifacts.task import Task
 from foldwise.config.images import HookedImages, ImageOptions
@@ -13,67 +13,20 @@ from foldwise.config.input import InputSpec, Resize, sides
 from foldwise.config.recipe import Recipe
 from foldwise.config.training import ModelConfig
 from foldwise.core import plugins
+from foldwise.core.columns import Column
 from foldwise.core.records import Record
 from foldwise.targets.output import OutputTransform
 
-_MOST_CATEGORIES = 64
 _WIDTH_STEP = 16
 """Folds that saw a category more or less still get one shape, and so one compiled step."""
-_OLD_BOUND = 100.0
-"""For a checkpoint that recorded no range."""
-_MISSING = ("", "nan", "na", "n/a", "null")
-
-
-class _Column(BaseModel):
-    name: str
-    categories: list[str] | None = None
-    """None for a numeric column."""
-    mean: float = 0.0
-    spread: float = 1.0
-    bounds: tuple[float, float] = (-_OLD_BOUND, _OLD_BOUND)
-    """Of the scaled value. The network has learned nothing of what lies far outside the training rows."""
-
-    @classmethod
-    def fit(cls, text: pd.Series) -> Self:
-        present = text[~text.str.lower().isin(_MISSING)]
-        numbers = _numbers(present)
-        if len(numbers) and np.isfinite(numbers).all():
-            return cls._fit_numbers(str(text.name), numbers)
-        commonest = present.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-        return cls(name=str(text.name), categories=sorted(commonest.index[:_MOST_CATEGORIES]))
-
-    @classmethod
-    def _fit_numbers(cls, name: str, numbers: np.ndarray) -> Self:
-        from sklearn.preprocessing import StandardScaler  # It takes a second, and few runs need it.
-
-        scaler = StandardScaler().fit(numbers[:, None])
-        mean, spread = scaler.mean_[0], scaler.scale_[0]
-        low, high = (numbers.min() - mean) / spread, (numbers.max() - mean) / spread
-        return cls(name=name, mean=mean, spread=spread, bounds=(2 * low - high, 2 * high - low))
-
-    @model_validator(mode="after")
-    def _bound_an_old_constant(self) -> Self:
-        """An older checkpoint took a constant column's rounding error for its spread."""
-        if "bounds" not in self.model_fields_set and self.spread < 1e-12 * abs(self.mean):
-            self.bounds = (-1.0, 1.0)  # Its own value was scaled to one of these.
-        return self
-
-    def encode(self, text: pd.Series) -> np.ndarray:
-        """The value, then a flag for one that is missing or was never seen in training."""
-        if self.categories is None:
-            scaled = (_numbers(text) - self.mean) / self.spread
-            known = np.isfinite(scaled)
-            return np.column_stack([np.where(known, scaled.clip(*self.bounds), 0), ~known])
-        codes = pd.Index(self.categories).get_indexer(text)
-        return np.eye(len(self.categories) + 1)[codes]
 
 
 class Metadata(BaseModel):
-    columns: list[_Column] = []
+    columns: list[Column] = []
 
     @classmethod
     def fit(cls, table: pd.DataFrame) -> Self:
-        return cls(columns=[_Column.fit(table[name]) for name in table.columns])
+        return cls(columns=[Column.fit(table[name]) for name in table.columns])
 
     @property
     def width(self) -> int:
@@ -88,10 +41,6 @@ class Metadata(BaseModel):
             used = np.hstack([column.encode(text[column.name]) for column in self.columns])
             encoded[:, : used.shape[1]] = used
         return encoded
-
-
-def _numbers(text: pd.Series) -> np.ndarray:
-    return pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy(np.float64, na_value=np.nan)
 
 
 class ModelSpec(Record):

@@ -14,8 +14,8 @@ from foldwise.artifacts.ledger import Entry
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Epoch
 from foldwise.blending import assessment
-from foldwise.blending.combine import combiner_for
 from foldwise.blending.members import Truth
+from foldwise.blending.stacking.stacker import stored_combiner
 from foldwise.core import console
 from foldwise.data.augment import Pipeline
 from foldwise.metrics.metric import Metric
@@ -107,9 +107,8 @@ def _mistakes(found: Findings, subject: Subject) -> dict[str, Any]:
     target, record = target_for(found.metric.task), subject.record
     truth = found.truth.where(found.truth.covered_by(subject.oof))
     values, thresholds = subject.oof.take(truth.ids).values, record.thresholds
-    ranked = combiner_for(
-        target.task, record.method, [member.weight for member in record.members]
-    ).gives_ranks
+    weights = {member.name: member.weight for member in record.members}
+    ranked = stored_combiner(target.task, record.method, weights, record.stacker).gives_ranks
     if ranked and not target.has_heads:
         # Half of all ranks are above 0.5, so call as many rows positive as truly are.
         thresholds = [

@@ -7,13 +7,21 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
+import yaml
 
 from foldwise.artifacts.runs import RunRecord
-from foldwise.blending.combine import combiner_for
+from foldwise.config.task import TaskConfig
 from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import InputError
+from foldwise.core.table import Table
+from foldwise.core.top_k import Values
+from foldwise.data.answers import Answers
+from foldwise.data.tables.ties import answer_names
 from foldwise.device import open_device
 from foldwise.device.base import Device
 from foldwise.inference.predictor import Member, Predictor
@@ -51,10 +59,29 @@ def _bundle(folder: Path, device: Device) -> Predictor:
             members = [
                 Member.load(run.verified_checkpoints(folder), run.predict, device) for run in record.members
             ]
-            combiner = combiner_for(record.task, record.method, [run.weight for run in record.members])
-            return Predictor(members, record.task, combiner.predict if len(members) > 1 else None)
+            if record.stacker:
+                return _stacked(record, members, yaml.safe_load(Path("config.yaml").read_bytes())["task"])
+            combiner = record.combiner([run.name for run in record.members])
+            return Predictor(
+                members, record.task, (lambda parts, _: combiner.predict(parts)) if members[1:] else None
+            )
     finally:
         sys.path.remove(code)
+
+
+def _stacked(record: BundleRecord, members: list[Member], settings: dict[str, Any]) -> Predictor:
+    """A stacker learned from whole answers, so the images of one are reduced first."""
+    combiner, tables = (
+        record.combiner([run.name for run in record.members]),
+        TaskConfig.model_construct(**settings),
+    )
+
+    def blend(parts: list[Values], table: pd.DataFrame) -> Values:
+        names = answer_names(Table("the table", table), tables.answer) if tables.answer else None
+        answers = Answers(record.task, np.arange(len(table)), names, tables.reduce)
+        return combiner.predict_images(answers, table, parts)
+
+    return Predictor(members, record.task, blend, [*record.columns, *tables.answer])
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foldwise.blending.combine import Combiner, ranks, weighted_mean
+from foldwise.blending.combine import Combiner, at_ranks, ranks, weighted_mean
 from foldwise.targets import target_for
 
 
@@ -18,7 +18,4 @@ class Rank(Combiner):
             return mean
         # A rank is neither a probability nor an amount, so each gets the value that the members have there.
         quantiles = weighted_mean(weights, [np.sort(member, axis=0) for member in members])
-        steps = (np.arange(len(mean)) + 0.5) / len(mean)
-        pairs = zip(ranks(mean).T, quantiles.T, strict=True)
-        values = np.column_stack([np.interp(at, steps, known) for at, known in pairs])
-        return target_for(self.task).normalised(values)
+        return target_for(self.task).normalised(at_ranks(quantiles, ranks(mean)))

@@ -5,7 +5,8 @@ from time import monotonic
 
 import numpy as np
 
-from foldwise.blending.combine import combiner_for
+from foldwise.artifacts.predictions import Predictions
+from foldwise.blending.plausibility import warn_if_odd
 from foldwise.core import console, top_k
 from foldwise.core.top_k import Values
 from foldwise.data.competition import Competition
@@ -22,7 +23,7 @@ _WARM_UP_SHARE = 0.05
 
 class Inference:
     def __init__(self, bundle: BundleRecord, folder: Path, test: Competition) -> None:
-        self._bundle, self._test = bundle, test
+        self._bundle, self._folder, self._test = bundle, folder, test
         self.replicas = Replicas({m.name: m.verified_checkpoints(folder) for m in bundle.members})
         self._chunk = self.replicas.chunk
         self._efforts = bundle.full_efforts()
@@ -56,14 +57,27 @@ class Inference:
 
     def blend(self) -> Values:
         """A member that was dropped counts for no row: ranks and thresholds need one blend for all."""
-        kept = [member for member in self._bundle.members if member.name in self._efforts]
         count = len(self._test.ids)
         if not self.done:
             return top_k.repeated(self._prior, count, self._kept)
-        parts = [top_k.stacked(self._values[member.name])[: self.done] for member in kept]
-        combiner = combiner_for(self._bundle.task, self._bundle.method, [m.weight for m in kept])
-        values = self._test.answers_of(self._test.test).blended(combiner.predict, parts)
+        # All chunks at once, so that a stacker sees each group whole.
+        values = self._bundle.combiner(self._efforts).predict_images(
+            self._test.answers_of(self._test.test),
+            self._test.columns,
+            [self._of(member.name) for member in self._bundle.members if member.name in self._efforts],
+        )
         return top_k.filled(values, np.arange(count) < self.done, self._prior, self._kept)
+
+    def warn_of_odd_predictions(self) -> None:
+        for member in self._bundle.members:
+            if member.oof and member.name in self._efforts and self.done:
+                test = Predictions(self._test.ids[: self.done], self._of(member.name))
+                warn_if_odd(
+                    target_for(self._bundle.task), member.name, np.load(self._folder / member.oof), test
+                )
+
+    def _of(self, member: str) -> Values:
+        return top_k.stacked(self._values[member])[: self.done]
 
     def _predict(self, files: DecodedFiles, rows: range) -> float:
         if rows.start == self._chunk:  # The first chunk paid for warming up.

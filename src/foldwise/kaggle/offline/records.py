@@ -1,11 +1,15 @@
 """What a bundle says about itself, and what a run of it reports."""
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import ClassVar
 
 from pydantic import BaseModel
 
+from foldwise.artifacts.stackers import StackerRecord
 from foldwise.artifacts.task import Task
+from foldwise.blending.combine import Combiner
+from foldwise.blending.stacking.stacker import stored_combiner
 from foldwise.config.ensemble import Method
 from foldwise.config.training import PredictConfig
 from foldwise.core.contents import checksum_of
@@ -26,6 +30,8 @@ class BundledRun(BaseModel, frozen=True):
     checksums: tuple[str, ...] = ()
     """One for each checkpoint. Format 1 had none."""
     predict: PredictConfig
+    oof: str | None = None
+    """The path of an array that sums up its out-of-fold predictions. Formats 1 and 2 had none."""
 
     def verified_checkpoints(self, bundle: Path) -> list[Path]:
         paths = [bundle / name for name in self.checkpoints]
@@ -40,7 +46,7 @@ class BundledRun(BaseModel, frozen=True):
 class BundleRecord(Record):
     """bundle.json"""
 
-    FORMAT: ClassVar[int] = 2
+    FORMAT: ClassVar[int] = 3
 
     task: Task
     method: Method
@@ -49,6 +55,18 @@ class BundleRecord(Record):
     """The strongest first."""
     prior: list[float]
     """The mean out-of-fold prediction, for a row that no model reaches."""
+    stacker: StackerRecord | None = None
+    """With this, it combines the members, and not `method`."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Of the test table, that the blend needs."""
+        return self.stacker.inputs.needed if self.stacker else []
+
+    def combiner(self, members: Collection[str]) -> Combiner:
+        """For these of its members, in its own order."""
+        weights = {run.name: run.weight for run in self.members if run.name in members}
+        return stored_combiner(self.task, self.method, weights, self.stacker)
 
     def full_efforts(self) -> Efforts:
         return {run.name: Effort(len(run.checkpoints), Views.of(run.predict)) for run in self.members}

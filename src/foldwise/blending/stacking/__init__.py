@@ -1,0 +1,1 @@
+"""Combiners that learn from the members and the table, and when one replaces the plain blend."""
