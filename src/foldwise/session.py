@@ -15,7 +15,7 @@ from foldwise.artifacts.models import Model
 from foldwise.artifacts.origin import Rows
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import Fit, FitResult, PredictionRecord, RunFolder, RunRecord
-from foldwise.blending.blend import Blender, read_members
+from foldwise.blending.blend import Accept, Blender, read_members
 from foldwise.blending.freshness import (
     Parts,
     column_parts,
@@ -74,6 +74,8 @@ class Session(ExitStack):
         self.run = self.paths.run(config.name)
         self.source = DataSource(config.task, self.paths, config.kaggle.timeout_seconds)
         self._started: float = parent._started if parent else time.time()
+        self.stop_at: float | None = parent.stop_at if parent else None
+        """When its workers save and stop, as a `time.time()`, in place of train.hours."""
         self._workers: Workers = parent._workers if parent else self.enter_context(Workers())
         self._twin = parent if parent and has_same_rows(parent.config, config) else None
         self._is_other = False
@@ -193,7 +195,7 @@ class Session(ExitStack):
         """Any run's out-of-fold predictions, checked against its weights and today's rows."""
         return self._other(run).models(run.results()).stored_oof()
 
-    def blend(self, fold: int | None) -> BlendRecord:
+    def blend(self, fold: int | None, accept: Accept | None = None) -> BlendRecord:
         config, truth, files = self.config, self.truth, self.paths.blend(self.config.name)
         columns = stack_columns(config.ensemble, self.competition, truth, config.task.group)
         blender = Blender(
@@ -202,7 +204,7 @@ class Session(ExitStack):
         check_fold(fold, self.folds.count)
         members = read_members(config.ensemble, self.run, self.competition, partial(self._predict_run, fold))
         parts = self._blend_parts([member.run for member in members], columns.needed, data=True, images=True)
-        return blender.blend(truth, members, fold, parts)
+        return blender.blend(truth, members, fold, parts, accept)
 
     def stored_blend(self, *, images: bool = True) -> BlendRecord | None:
         """This config's blend, which is refused if anything at hand has changed since. Nothing is fetched."""
@@ -225,7 +227,7 @@ class Session(ExitStack):
 
     def job(self, plan: DevicePlan, loaders: int = 1) -> Job:
         """What a worker needs in order to train or predict. It packs the shards."""
-        config, until = self.config, deadline(self.config.train.hours, plan, self._started)
+        config, until = self.config, self.stop_at or deadline(self.config.train.hours, plan, self._started)
         data = self.competition, self.folds, self.shards, self.rows.pixels
         return Job(self.run, config.recipe, config.loader, *data, self.paths.cache, {}, until, loaders)
 
@@ -344,6 +346,10 @@ class Session(ExitStack):
     def _claim(self) -> Claim:
         format1 = Format1(self.lineage, self.config.recipe_keys(), self.shard_store.format1_fingerprint)
         return Claim(self.run, self.lineage.today, format1)
+
+    def kill_workers(self) -> None:
+        """Whatever they are doing. The next stage starts new ones."""
+        self._workers.__exit__(OutOfTime, OutOfTime("The time is up."), None)
 
     def pool(self, plan: DevicePlan, tasks: int) -> WorkerPool:
         if plan.mode == "data":

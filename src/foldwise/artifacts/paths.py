@@ -65,6 +65,10 @@ class Paths:
     def audit(self, name: str) -> AuditFolder:
         return AuditFolder(self.data / "audits" / name)
 
+    def auto(self, name: str) -> Path:
+        """The plan, and the configs that it wrote."""
+        return self.data / "auto" / name
+
     def bundle(self, name: str) -> Path:
         return self.data / "bundles" / name
 

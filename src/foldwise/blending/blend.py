@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.paths import BlendFiles
@@ -37,6 +38,35 @@ from foldwise.data.competition import Competition
 from foldwise.data.submission import check_submission, write_submission
 from foldwise.metrics.metric import Metric
 from foldwise.targets import target_for
+
+Accept = Callable[[BlendRecord], bool]
+"""Says whether a blend may take the place of the stored one. If not, nothing is written."""
+_REPORTED = (
+    "score",
+    "in_sample_score",
+    "interval",
+    "gain",
+    "thresholds",
+    "method",
+    "rows",
+    "caveats",
+    "stacking",
+)
+
+
+def blend_fields(
+    record: BlendRecord | None, files: BlendFiles, competition: Competition, metric: Metric
+) -> dict[str, Any]:
+    """What --json says of a blend. Without a record, the same fields are empty."""
+    members = record.members if record else []
+    return {
+        "submission": str(files.submission) if len(competition.test) else None,
+        "weights": {member.name: member.weight for member in members},
+        "scores": {member.name: member.score for member in members},
+        "metric": metric.name,
+        "oof": record and str(files.oof),
+        "stacker": record and record.stacker and record.stacker.name,
+    } | (record.model_dump(include=set(_REPORTED), mode="json") if record else dict.fromkeys(_REPORTED))
 
 
 def read_members(
@@ -83,7 +113,12 @@ class Blender:
     columns: StackColumns
 
     def blend(
-        self, everything: Truth, members: list[Member], fold: int | None, made_from: Parts
+        self,
+        everything: Truth,
+        members: list[Member],
+        fold: int | None,
+        made_from: Parts,
+        accept: Accept | None = None,
     ) -> BlendRecord:
         """Score `members` on one fold or all, and write their submission."""
         asked = everything if fold is None else everything.where(everything.folds == fold)
@@ -93,6 +128,8 @@ class Blender:
             record, oof = self._judged(truth, members)
             record = record.model_copy(update={"caveats": caveats(everything, truth, members)})
             say_blend(record)
+            if accept and not accept(record):
+                return record
             if oof:
                 oof.save(self.files.oof, self.competition.task)
             sources = {"made_from": made_from, "oof_digest": digest_of(self.files.oof)}

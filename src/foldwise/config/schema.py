@@ -34,7 +34,7 @@ _SHAPES_WEIGHTS: dict[str, Any] = {
     "train": True,
 }
 _CHOOSES_WHAT_AND_WHEN = {
-    "train": {"seeds", "refit", "hours", "checkpoint_minutes", "resume_from", "loggers"}
+    "train": {"folds", "seeds", "refit", "hours", "checkpoint_minutes", "resume_from", "loggers"}
 }
 
 

@@ -159,6 +159,9 @@ class TrainConfig(Section):
         None, "An earlier run, at any image size. Each fold starts from its model for the same fold."
     )
     pseudo_labels: PseudoLabelConfig = PseudoLabelConfig()
+    folds: Many[NonNegativeInt] = _key(
+        (), "Train only these folds. The default is all, and FOLD overrules it."
+    )
     seeds: Many[int] = _key(
         (0,), "Every fold is trained once for each. More can be added later.", min_length=1
     )

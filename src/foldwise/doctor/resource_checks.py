@@ -45,7 +45,8 @@ class Workload:
 
     @property
     def fits(self) -> int:
-        fits = (self.folds.count + self.recipe.train.refit) * len(set(self.recipe.train.seeds))
+        train = self.recipe.train
+        fits = (len(set(train.folds or range(self.folds.count))) + train.refit) * len(set(train.seeds))
         return fits + -fits % self.plan.cores * (self.device.fill_cores and self.plan.mode == "folds")
 
     @property

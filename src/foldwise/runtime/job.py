@@ -55,6 +55,17 @@ class Job:
     """Into how many the config's batch was cut to fit. The recipe's batch is one of them."""
 
 
+@dataclass(frozen=True)
+class Speed:
+    """What a worker found by timing a recipe, in seconds."""
+
+    predict: float
+    train: float
+    """For a row. It is 0 if training was not timed."""
+    build: float
+    compile: float
+
+
 def limit_seconds(hours: float | None, plan: DevicePlan) -> float | None:
     if hours is None and host.on_kaggle():
         hours = _KAGGLE_HOURS.get(plan.kind, _KAGGLE_OTHER_HOURS)

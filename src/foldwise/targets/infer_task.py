@@ -32,6 +32,10 @@ _MOST_OBVIOUS_CLASSES = 20
 _FEWEST_RUNS = 10
 
 
+class MasksFound(InputError):
+    """The labels look like run lengths, and the config does not say that they are."""
+
+
 def infer_task(config: TaskConfig | ScoredHead, id_column: str, columns: LabelColumns) -> Task:
     if isinstance(config, TaskConfig) and config.new_label:
         columns = replace(columns, new_label=plain(config.new_label))
@@ -62,7 +66,7 @@ def _kind_for(config: TaskConfig | ScoredHead, columns: LabelColumns) -> str:
     if columns.new_label:
         return "identification"
     if (config.metric and config.metric.name in MASK_METRICS) or _are_runs(columns.table[columns.names[0]]):
-        raise InputError(
+        raise MasksFound(
             f'{columns.table.name}: "{columns.names[0]}" seems to hold masks, which are never inferred.',
             "Set task.kind=segmentation and task.masks.order, as in docs/masks.md. Or set another kind.",
         )

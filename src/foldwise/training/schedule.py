@@ -12,6 +12,7 @@ from foldwise.artifacts.runs import Fit
 from foldwise.config.input import InputSpec
 from foldwise.config.recipe import Recipe
 from foldwise.config.training import TrainConfig
+from foldwise.data.folds.table import check_fold
 
 
 def rate_factor(train: TrainConfig, update: int, updates_per_epoch: int, merits: Sequence[float]) -> float:
@@ -57,7 +58,10 @@ def _plateaus(merits: Sequence[float], patience: int) -> int:
 
 
 def wanted_fits(train: TrainConfig, folds: int, fold: int | None) -> list[Fit]:
-    chosen = [fold] if fold is not None else [*range(folds), *[None] * train.refit]
+    for each in train.folds:
+        check_fold(each, folds)
+    listed = dict.fromkeys(train.folds or range(folds))
+    chosen = [fold] if fold is not None else [*listed, *[None] * train.refit]
     return [Fit(fold=each, seed=seed) for seed in dict.fromkeys(train.seeds) for each in chosen]
 
 
