@@ -128,6 +128,8 @@ def test_each_heads_decisions_are_tuned_inside_the_nested_score(tmp_path):
         ("id,y / a,5 / b,101", {"bounds": [0, 100]}, 'row 3: y "101" is outside 0 to 100'),
         ("id,y / a,0 / b,1", {"bounds": [0, 1], "kind": "binary"}, "task.bounds is for a regression"),
         ("id,p,q / a,1,2 / b,0,0", {"kind": "soft", "target": ["p", "q"]}, "row 3: .* every other class"),
+        ("id,p,q / a,1,2 / b,0,3", {"kind": "uncertain", "target": ["p", "q"]}, "uncertain, which takes one"),
+        ("id,p,q / a,1,2 / b,0,3", {"kind": "identification", "target": ["p", "q"]}, "one column, .* p, q"),
         (HEADS, {"heads": {"c": None}}, r'no column "c" \(task.heads.c\)'),
         (HEADS, {"heads": {"a": "ordinal"}}, "task.heads.a.classes"),
         (HEADS, {"heads": {"a": {"classes": ["x", "y"]}}}, 'row 4: a "z" is not one of'),

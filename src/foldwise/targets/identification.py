@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from foldwise.core import top_k
-from foldwise.core.errors import InputError, some
+from foldwise.core.errors import InputError
 from foldwise.core.table import each_distinct, plain
 from foldwise.core.top_k import TopK, Values
 from foldwise.metrics.formulas import Thresholds
@@ -34,13 +34,8 @@ class Identification(Multiclass):
 
     @classmethod
     def infer(cls, columns: LabelColumns) -> dict[str, object]:
-        if len(columns.names) > 1:
-            raise InputError(
-                f"task.kind=identification takes one column, and there are {some(columns.names)}.",
-                "Name that column in task.target.",
-            )
-        table, new = columns.table, columns.new_label
-        named = table.take(np.flatnonzero(each_distinct(plain, table[columns.names[0]]) != new))
+        table, column, new = columns.table, columns.only_name(cls.name), columns.new_label
+        named = table.take(np.flatnonzero(each_distinct(plain, table[column]) != new))
         known = [
             name for name in columns.declared or found_classes(replace(columns, table=named)) if name != new
         ]

@@ -52,6 +52,15 @@ class LabelColumns:
         """The placeholders of a sample that has one answer a row."""
         return self.asked.distinct(self.asked.columns[0]) if len(self.asked.columns) == 1 else set()
 
+    def only_name(self, kind: str) -> str:
+        """For a kind of task that takes one column."""
+        if len(self.names) > 1:
+            raise InputError(
+                f"task.kind is {kind}, which takes one column, and there are {some(self.names)}.",
+                "Set task.target to one of them.",
+            )
+        return self.names[0]
+
 
 def are_flags(values: Iterable[str]) -> bool:
     return all(value.lower() in FLAGS for value in values)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from foldwise.core.errors import InputError, some
 from foldwise.core.names import match
 from foldwise.core.table import Table
 from foldwise.metrics.formulas import Thresholds
@@ -27,12 +26,7 @@ class Uncertain(Regression):
 
     @classmethod
     def infer(cls, columns: LabelColumns) -> dict[str, object]:
-        if len(columns.names) > 1:
-            raise InputError(
-                f"task.kind is uncertain, which takes one column, and there are {some(columns.names)}.",
-                "Set task.target to one of them, or use task.heads.",
-            )
-        (name,), asked = columns.names, columns.asked.columns
+        name, asked = columns.only_name(cls.name), columns.asked.columns
         others = [column for column in asked if match([column], [name]) is None]
         spread = others[0] if len(asked) == 2 and len(others) == 1 else f"{name}_sigma"
         return super().infer(columns) | {"outputs": (name, spread), "encoding": "columns"}
