@@ -33,16 +33,17 @@ def sweep(config: Config, fold: int | None = None, hours: float | None = None) -
     _say_table(rows, session.metric.name, list(space.values))
     scored = [row for row in rows if row["score"] is not None]
     left = scheduler.not_begun + sum(trial.is_active for trial in scheduler.trials)
+    close = [row["name"] for row in scored[1:] if not row["beyond_noise"]]
     result = {
         "runs": rows,
         "best": scored[0]["name"] if scored else None,
         "config": scored[0]["config"] if scored else None,
-        "within_noise": [row["name"] for row in scored[1:] if not row["beyond_noise"]],
+        "within_noise": close,
         "metric": session.metric.name,
         "left": left,
     }
     if scored:
-        _say_verdict(scored, result["within_noise"], len(rows))
+        _say_verdict(scored, close, len(rows))
     elif not left:
         raise FoldwiseError("No trial of the sweep has a score.", "The reason for each is above.")
     if left:

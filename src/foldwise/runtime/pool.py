@@ -115,7 +115,8 @@ class WorkerPool:
         while True:
             self._display.clear()  # `take` may draw a bar of its own.
             for slot in (slot for slot in range(len(self._teams)) if slot not in running):
-                if self._stopping or not (call := take()):
+                call = None if self._stopping else take()
+                if not call or self._stopping:  # The signal may have come during `take`.
                     break
                 running[slot] = (call, {})
                 for child in self._team(slot):
