@@ -155,6 +155,7 @@ class Session(ExitStack):
 
         Those may be older than the data, unless there is more to train or `same_data` is asked for.
         """
+        self._start_workers(fold)
         claim = self.claim()
         check_fold(fold, self.folds.count)
         device, fits = self.config.device, wanted_fits(self.config.train, self.folds.count, fold)
@@ -243,9 +244,17 @@ class Session(ExitStack):
         images = self.shard_store.files.sample(recipe.input.stored_size)
         return recipe, self.competition, fits, self.paths.data, images
 
+    def _start_workers(self, fold: int | None) -> None:
+        """If there seems to be training to do, torch is imported while the folds are made."""
+        _ = self.metric  # A mistake in the tables leaves no folder for the log.
+        with suppress(InputError):  # Each is raised again in its turn.
+            finished = {result.fit for result in self.run.results()}
+            if pending := set(wanted_fits(self.config.train, self.config.folds.count, fold)) - finished:
+                self.pool(choose(self.config.device), len(pending)).start()
+
     def _train(self, fits: list[Fit]) -> list[FitResult]:
         config, plan = self.config, choose(self.config.device)
-        for fit in fits:  # A leak is refused before a worker starts.
+        for fit in fits:  # A leak is refused before the device starts.
             self.lineage.sources(fit)
         pool = self.pool(plan, len(fits))
         trial = self.preflight_arguments(len(fits))

@@ -52,6 +52,7 @@ def work_here(monkeypatch):
             return [pkgutil.resolve_name(target)(context, *each) for each in arguments]
 
     monkeypatch.setattr(WorkerPool, "map", map_here)
+    monkeypatch.setattr(WorkerPool, "start", lambda pool: None)
     return calls
 
 

@@ -65,6 +65,11 @@ class WorkerPool:
             self._dismiss(team, politely=kind is None)
         self._cleanup.close()
 
+    def start(self) -> None:
+        """Let the children do their imports now, and not at the first call. None opens its device yet."""
+        for slot in range(len(self._teams)):
+            self._team(slot)
+
     def call(self, target: str, *arguments: Any) -> Any:
         """Run `package.module:function(context, *arguments)` on one team, and return its result."""
         return self.map(target, [arguments])[0]

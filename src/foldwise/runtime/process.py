@@ -50,12 +50,12 @@ class WorkerProcess:
                     pass_fds=[theirs.fileno()],
                 )
         self.connection.send(plan)
-        self.is_busy = False
+        self.is_busy = self._was_asked = False
         self.hear(Status("starting", "compile"))
 
     def ask(self, target: str, *arguments: Any) -> None:
         """Have it call `package.module:function` with its WorkerContext and `arguments`."""
-        self.is_busy = True
+        self.is_busy = self._was_asked = True
         self.hear(Status("starting", "compile"))
         with suppress(ConnectionError):  # If it has died, the next `receive` says how.
             self.connection.send((target, arguments))
@@ -90,7 +90,7 @@ class WorkerProcess:
     def close(self, *, politely: bool) -> None:
         """End it and everything that it started."""
         family = self._family()
-        if politely:
+        if politely and self._was_asked:
             with suppress(ConnectionError, subprocess.TimeoutExpired):
                 self.connection.send(None)
                 self.process.wait(_EXIT_SECONDS)

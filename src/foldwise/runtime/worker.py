@@ -8,11 +8,13 @@ import faulthandler
 import gc
 import importlib
 import os
+import pickle
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
@@ -37,13 +39,15 @@ def worker_main(parent: Connection) -> None:
     heartbeat = Heartbeat(partial(send, "beat"))
     console.relay_to(partial(send, "say"))
     signal.signal(signal.SIGTERM, lambda *_: setattr(heartbeat, "asked_to_stop", True))
-    # Read first: until then the parent is blocked, and could not watch this import, which takes seconds.
-    plan, request = parent.recv(), parent.recv()
+    plan = parent.recv()
+    # Until its request is read the parent is blocked, and could not watch this import, which takes seconds.
+    first = ThreadPoolExecutor(1).submit(parent.recv_bytes)
     with _lasting_objects():
         import timm  # noqa: F401
 
         from foldwise.runtime.context import WorkerContext
 
+    request = pickle.loads(first.result())
     with WorkerContext(plan, heartbeat) as context:
         while request:
             send(*_answer(context, *request))
