@@ -41,8 +41,10 @@ class ModelConfig(Spec):
     pretrained: bool | Path = _key(
         True, "true takes the weights from the hub, a path takes them from that file, false starts afresh."
     )
-    pooling: Literal["mean", "max", "gem"] | None = _key(
-        None, "How the last feature map is pooled. `gem` learns its power. By default the model's own way."
+    pooling: Literal["mean", "max", "gem", "multilevel"] | None = _key(
+        None,
+        "How the last feature map is pooled. `gem` learns its power. `multilevel` joins the mean, the "
+        "standard deviation and any class token at four depths. By default the model's own way.",
     )
     items: Literal["mean", "max", "attention", "lstm", "gru", "3d"] = _key(
         "mean", "How a row's slices, tiles or images become one. `3d` makes the backbone itself 3D."

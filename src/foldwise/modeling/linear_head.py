@@ -20,7 +20,11 @@ _BLIND_DECAY = 0.1
 _INNER_FOLDS = 4
 _ENOUGH_HELD_OUT = 2000
 """Rows. More inner folds would not change the choice."""
+_LEAST_GAIN = 0.02
+"""A weaker decay must win this share of what has been won, or of what is left."""
 _MOST_STEPS = 500
+_ROUGHLY, _EXACTLY = 1e-5, 1e-8
+"""The change in the objective at which a fit ends: while choosing the decay, and at last."""
 _CURVATURE = 0.1
 """Of a typical loss in its logits. It only scales the axes, for quicker convergence."""
 _MOST_CELLS = 1 << 24
@@ -107,28 +111,33 @@ class LinearFit:
         held = [np.isin(groups, names[fold::count]) for fold in range(count)]
         held = held[: 1 + int(np.searchsorted(np.sum(held, 1).cumsum(), _ENOUGH_HELD_OUT))]
         parts = [[self._examples.take(np.flatnonzero(side)) for side in (~rows, rows)] for rows in held]
-        layers, losses = [self._start] * len(parts), list[float]()
-        for decay in _DECAYS:
-            layers = [self._solve(train, decay, at) for (train, _), at in zip(parts, layers, strict=True)]
+        layers, losses, best = [self._start] * len(parts), list[float](), 0
+        for step, decay in enumerate(_DECAYS):
+            pairs = zip(parts, layers, strict=True)
+            layers = [self._solve(train, decay, at, _ROUGHLY) for (train, _), at in pairs]
             pairs = zip(parts, layers, strict=True)
             losses.append(sum(float(v.loss(self._criterion, *at)) * v.weights.sum() for (_, v), at in pairs))
-            if np.argmin(losses) < len(losses) - 2:
+            if losses[step] < losses[best] - _LEAST_GAIN * min(losses[0] - losses[best], abs(losses[best])):
+                best = step
+            elif step >= best + 2:
                 break
-        return _DECAYS[np.argmin(losses)]
+        return _DECAYS[best]
 
     def fit(self, decay: float) -> tuple[Layer, float]:
         """The layer, and its mean loss."""
-        layer = self._solve(self._examples, decay, self._start)
+        layer = self._solve(self._examples, decay, self._start, _EXACTLY)
         return self._axes.layer(*layer), float(self._examples.loss(self._criterion, *layer))
 
-    def _solve(self, examples: Examples, decay: float, start: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+    def _solve(
+        self, examples: Examples, decay: float, start: tuple[Tensor, Tensor], tolerance: float
+    ) -> tuple[Tensor, Tensor]:
         scale = (self._axes.variances + decay / _CURVATURE).rsqrt()[:, None]
         scaled, bias = (start[0] / scale).requires_grad_(), start[1].clone().requires_grad_()
         optimizer = torch.optim.LBFGS(
             [scaled, bias],
             max_iter=_MOST_STEPS,
             tolerance_grad=1e-5,
-            tolerance_change=1e-8,
+            tolerance_change=tolerance,
             history_size=10,
             line_search_fn="strong_wolfe",
         )

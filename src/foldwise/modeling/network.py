@@ -27,7 +27,7 @@ from foldwise.modeling.backbone import (
 from foldwise.modeling.decoders import MaskHead, OwnMasks, gated
 from foldwise.modeling.items import ItemPooling, as_volume, inflate, is_inflated
 from foldwise.modeling.layers import freeze, layers_of
-from foldwise.modeling.pooling import Pooling, feature_places, outputs_of
+from foldwise.modeling.pooling import Pooling, feature_places, multilevel, outputs_of
 from foldwise.modeling.spec import ModelSpec
 from foldwise.modeling.transformers_backbone import is_transformers, transformers_backbone
 
@@ -77,6 +77,8 @@ class Network(nn.Module):
         return self._pooled(self._for_backbone(images))
 
     def _pooled(self, images: Tensor) -> Tensor:
+        if self.pooling and self.pooling.kind == "multilevel":
+            return multilevel(self.backbone, images)
         if self.pooling:
             return self.pooling(feature_places(self.backbone, images))
         return outputs_of(self.backbone(images), len(images))[0]

@@ -1,15 +1,18 @@
 """From what a backbone returns to one row of numbers an image."""
 
+import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 _MAIN_NAMES = ("logits", "out", "features")
 _GEM_START = 3.0
 _GEM_FLOOR = 1e-6
+_LEVELS = 4
 
 
 class Pooling(nn.Module):
@@ -28,6 +31,43 @@ class Pooling(nn.Module):
         # The generalised mean (Radenović et al., 2018), through logarithms so that no power overflows.
         logs = (self.power * places.clamp(min=_GEM_FLOOR).log()).logsumexp(1)
         return ((logs - math.log(places.shape[1])) / self.power).exp()
+
+
+def multilevel(backbone: Any, images: Tensor) -> Tensor:
+    """The places' mean and deviation, and any class token, at evenly spaced depths.
+
+    The deviation shows a small lesion that the mean hides, and early layers keep the texture.
+    """
+    parts = []
+    for level, prefix in _levels(backbone, images):
+        if level.dim() == 3:  # A transformer reads its tokens only through a norm, and a few grow huge.
+            level = functional.layer_norm(level.float(), level.shape[-1:])
+            parts += [level[:, 0]] * bool(prefix)
+            places = level[:, prefix:]
+        else:
+            places = level.float().flatten(2).transpose(1, 2)
+        mean = places.mean(1, keepdim=True)
+        parts += [mean[:, 0], ((places - mean).square().mean(1) + 1e-6).sqrt()]
+    return torch.cat(parts, 1)
+
+
+def _levels(backbone: Any, images: Tensor) -> list[tuple[Tensor, int]]:
+    """Tokens, with how many of them come before the patches, or maps with their channels first."""
+    prefix = getattr(backbone, "num_prefix_tokens", 0)
+    if hasattr(backbone, "hidden_states"):
+        states = backbone.hidden_states(images)
+        return [(states[depth], prefix) for depth in _depths(len(states))]
+    if not hasattr(backbone, "forward_intermediates"):
+        raise ValueError("it has no forward_intermediates, which model.pooling=multilevel needs")
+    options = {"indices": _depths(len(backbone.feature_info)), "intermediates_only": True}
+    if prefix and "return_prefix_tokens" in inspect.signature(backbone.forward_intermediates).parameters:
+        pairs = backbone.forward_intermediates(images, return_prefix_tokens=True, output_fmt="NLC", **options)
+        return [(torch.cat([first, patches], 1), prefix) for patches, first in pairs]
+    return [(level, 0) for level in backbone.forward_intermediates(images, **options)]
+
+
+def _depths(count: int) -> list[int]:
+    return sorted(range(count - 1, -1, -max(count // _LEVELS, 1))[:_LEVELS])
 
 
 def feature_places(backbone: nn.Module, images: Tensor) -> Tensor:

@@ -41,6 +41,10 @@ class TransformersBackbone(nn.Module):
     def forward_features(self, images: Tensor) -> Tensor:
         return self.model(pixel_values=images).last_hidden_state
 
+    def hidden_states(self, images: Tensor) -> tuple[Tensor, ...]:
+        """After each block or stage."""
+        return self.model(pixel_values=images, output_hidden_states=True).hidden_states[1:]
+
     def forward(self, images: Tensor) -> Tensor:
         outputs = self.model(pixel_values=images)
         if (pooled := getattr(outputs, "pooler_output", None)) is not None:
