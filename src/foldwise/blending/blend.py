@@ -86,7 +86,7 @@ def read_members(
     reader = MemberReader(
         competition.task,
         ids[train],
-        competition.labels.take(train).cells if competition.task.top_k else competition.labels[train],
+        target_for(competition.task).like_predictions(competition.labels, train),
         ids[competition.test],
         set(competition.columns),
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from foldwise.artifacts.predictions import Predictions
 from foldwise.config import load_config
-from foldwise.core import console, host, top_k
+from foldwise.core import console, host
 from foldwise.core.errors import InputError, some
 from foldwise.data.competition import Competition
 from foldwise.data.submission import write_submission
@@ -35,9 +35,8 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
         answers = Predictions(test.ids, values)
         write_submission(config.task, root, record.task, answers, record.thresholds, path)
 
-    write(
-        top_k.repeated(target_for(record.task).as_prediction(record.prior), len(test.ids), record.task.top_k)
-    )
+    target = target_for(record.task)
+    write(target.repeated(target.as_prediction(record.prior), len(test.ids)))
     console.say(f"Wrote a fallback for {len(test.ids):,} images to {path}.")
     try:
         report = _predict(record, folder, test, write, started, config.kaggle.rerun_hours)

@@ -102,14 +102,15 @@ def _predict_rows(
     competition, usable = job.competition, job.shards.usable[rows]
     beat, kept = _beat(context, job, int(usable.sum()), f"{fit}, predicting"), competition.task.top_k
     fold = fit.fold if (fit.fold or 0) < job.folds.count else None  # Another run may have more folds.
-    prior = target_for(competition.task).prior(competition.labels.take(job.folds.split(fold).train))
+    target = target_for(competition.task)
+    prior = target.prior(competition.labels.take(job.folds.split(fold).train))
     if isinstance(model, Probe):
         values = model.predict(rows[usable], views, kept)
     else:
         values = predict(
             [model], context.loader(job), rows[usable], views, competition.columns, beat, observe, kept
         )
-    if not top_k.finite_rows(values := top_k.filled(values, usable, prior, kept)).all():
+    if not top_k.finite_rows(values := target.filled(values, usable, prior)).all():
         raise Diverged(
             f"{fit}: the model predicts NaN. The last good checkpoint is kept.",
             "Under a new name, lower train.lr, set train.clip_norm=1, or use device.precision=fp32.",

@@ -11,7 +11,6 @@ import pandas as pd
 from torch import nn
 
 from foldwise.artifacts.task import Task
-from foldwise.artifacts.top_k_file import as_frame
 from foldwise.config.training import PredictConfig
 from foldwise.core import top_k
 from foldwise.core.errors import FoldwiseError, InputError, some
@@ -23,6 +22,7 @@ from foldwise.inference.loose import Intake, LooseImages, TableSource
 from foldwise.inference.predict import EvalStep, predict
 from foldwise.inference.tta import Views
 from foldwise.runtime.context import WorkerContext
+from foldwise.targets import target_for
 
 _BATCH = 32
 
@@ -103,17 +103,14 @@ class Predictor:
     def _predictions(
         self, images: LooseImages, on_batch: Callable[[int], None] = lambda done: None
     ) -> pd.DataFrame:
-        kept = self._task.top_k
-        values = top_k.repeated(np.zeros(len(self._task.outputs), np.float32), 0, kept)
+        target = target_for(self._task)
+        values = target.repeated(np.zeros(len(self._task.outputs), np.float32), 0)
         if images.names:
-            parts = _outputs(self._members, images, on_batch, kept)
+            parts = _outputs(self._members, images, on_batch, self._task.top_k)
             values = self._blend(parts, images.folder.columns) if self._blend else parts[0]
         only_arrays = len(images.arrays) == len(images.names)
-        index = None if only_arrays else pd.Index(images.names, name="file")
-        if kept:
-            frame = as_frame(values, self._task)
-            return frame if index is None else frame.set_axis(index)
-        return pd.DataFrame(values, index, list(self._task.outputs))
+        frame = target.frame(values)
+        return frame if only_arrays else frame.set_axis(pd.Index(images.names, name="file"))
 
 
 def predict_images(

@@ -8,12 +8,13 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
+from foldwise.artifacts.top_k_file import as_frame
 from foldwise.config.training import TrainConfig
-from foldwise.core import csv
+from foldwise.core import csv, top_k
 from foldwise.core.errors import InputError, some, suggest
 from foldwise.core.missing import MISSING
 from foldwise.core.table import Table
-from foldwise.core.top_k import TopK
+from foldwise.core.top_k import TopK, Values
 from foldwise.metrics.formulas import Outputs, Part, Thresholds
 from foldwise.metrics.metric import DECIDED, Metric
 from foldwise.targets.labels import LabelColumns
@@ -121,7 +122,15 @@ class Target(Outputs):
 
     def held_out(self, labels: Labels, rows: np.ndarray, folds: np.ndarray) -> Cells:
         """The right answers for `rows`, each held out by its fold. `labels` are the whole competition's."""
+        return self.like_predictions(labels, rows)
+
+    def like_predictions(self, labels: Labels, rows: np.ndarray) -> Cells:
+        """The labels of `rows`, which are sparse where the predictions are."""
         return TopK(labels.cells[rows]) if self.task.top_k else labels[rows]
+
+    def pseudo_labels(self, teachers: Sequence[Values]) -> tuple[Labels, np.ndarray]:
+        """The teachers' mean as labels, and its `confidence`."""
+        return Labels.of(mean := np.mean(teachers, 0)), self.confidence(mean)
 
     def prior(self, labels: Labels) -> np.ndarray:
         """The prediction for a row whose image cannot be read."""
@@ -130,6 +139,20 @@ class Target(Outputs):
     def as_prediction(self, means: Sequence[float] | np.ndarray) -> np.ndarray:
         """One row's, where only each output's mean is known."""
         return np.asarray(means)
+
+    def repeated(self, prediction: np.ndarray, rows: int) -> Values:
+        """One row's `prior` for every row, in the form that this task's predictions have."""
+        return top_k.repeated(prediction, rows, self.task.top_k)
+
+    def filled(self, values: Values, present: np.ndarray, prediction: np.ndarray) -> Values:
+        """`values` on the rows that are `present`, and `prediction` on the others."""
+        return top_k.filled(values, present, prediction, self.task.top_k)
+
+    def frame(self, values: Values) -> pd.DataFrame:
+        """A column for each output, or else each row's likeliest classes."""
+        if self.task.top_k:
+            return as_frame(values, self.task)
+        return pd.DataFrame(values, columns=list(self.task.outputs))
 
     def written(self, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         """The cells of a table of predictions that is meant to be read."""

@@ -12,7 +12,7 @@ from foldwise.core.top_k import Values
 from foldwise.metrics.formulas import Thresholds
 from foldwise.targets.classification import Classification, likeliest
 from foldwise.targets.labels import LabelColumns, class_numbers, found_classes, names_in, natural_order
-from foldwise.targets.matrix import Cells, dense, one_hot
+from foldwise.targets.matrix import Cells, Labels, dense, one_hot
 from foldwise.targets.order import negative_and_positive
 from foldwise.targets.sample import SampleSubmission
 
@@ -59,6 +59,13 @@ class Multiclass(Classification):
 
     def confidence(self, values: np.ndarray) -> np.ndarray:
         return top_k.highest(values)[1] if top_k.is_top_k(values) else values.max(1)
+
+    def pseudo_labels(self, teachers: Sequence[Values]) -> tuple[Labels, np.ndarray]:
+        if not self.task.top_k:
+            return super().pseudo_labels(teachers)
+        confidence = self.confidence(mean := top_k.mean(teachers))
+        mean.data /= mean.sum(axis=1)[top_k.row_of_each(mean)]  # The kept classes share what the others had.
+        return Labels.of(mean), confidence
 
     def decide(self, values: Values, thresholds: Thresholds = None) -> Values:
         if top_k.is_top_k(values):

@@ -9,7 +9,7 @@ import pandas as pd
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import Fit
 from foldwise.config.recipe import Recipe
-from foldwise.core import console, top_k
+from foldwise.core import console
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.table import Table
 from foldwise.data.augment.masks import by_tile, made_up_targets
@@ -142,11 +142,8 @@ def _with_pseudo_labels(job: Job, sources: Sources) -> tuple[Labels, np.ndarray]
         return labels, competition.test[:0]
     ids = competition.ids[competition.test]
     parts = [Predictions.load(path, competition.task).take(ids).values for path in sources.teachers]
-    taught = top_k.mean(parts) if competition.task.top_k else np.mean(parts, 0)
-    confidence = target_for(competition.task).confidence(taught)
-    if competition.task.top_k:  # The classes that were kept share what the others had.
-        taught.data /= taught.sum(axis=1)[top_k.row_of_each(taught)]
-    labels = Labels.joined([labels.take(slice(len(labels) - len(ids))), Labels.of(taught)])
+    taught, confidence = target_for(competition.task).pseudo_labels(parts)
+    labels = Labels.joined([labels.take(slice(len(labels) - len(ids))), taught])
     sure = competition.test[confidence >= job.recipe.train.pseudo_labels.min_confidence]
     sure = np.intersect1d(sure, sources.teachable)
     console.say(f"Pseudo-labels: {len(sure):,} of {len(ids):,} test rows join the training rows.")

@@ -27,7 +27,8 @@ class Inference:
         self.replicas = Replicas({m.name: m.verified_checkpoints(folder) for m in bundle.members})
         self._chunk = self.replicas.chunk
         self._efforts = bundle.full_efforts()
-        self._prior, self._kept = target_for(bundle.task).as_prediction(bundle.prior), bundle.task.top_k
+        self._target = target_for(bundle.task)
+        self._prior = self._target.as_prediction(bundle.prior)
         self._values: dict[str, list[Values]] = {name: [] for name in self._efforts}
         """A chunk at a time."""
         self.done = 0
@@ -59,22 +60,19 @@ class Inference:
         """A member that was dropped counts for no row: ranks and thresholds need one blend for all."""
         count = len(self._test.ids)
         if not self.done:
-            return top_k.repeated(self._prior, count, self._kept)
+            return self._target.repeated(self._prior, count)
         # All chunks at once, so that a stacker sees each group whole.
-        values = self._bundle.combiner(self._efforts).predict_images(
-            self._test.answers_of(self._test.test),
-            self._test.columns,
-            [self._of(member.name) for member in self._bundle.members if member.name in self._efforts],
+        kept = [member.name for member in self._bundle.members if member.name in self._efforts]
+        values = self._bundle.combiner(kept).predict_images(
+            self._test.answers_of(self._test.test), self._test.columns, list(map(self._of, kept))
         )
-        return top_k.filled(values, np.arange(count) < self.done, self._prior, self._kept)
+        return self._target.filled(values, np.arange(count) < self.done, self._prior)
 
     def warn_of_odd_predictions(self) -> None:
         for member in self._bundle.members:
             if member.oof and member.name in self._efforts and self.done:
                 test = Predictions(self._test.ids[: self.done], self._of(member.name))
-                warn_if_odd(
-                    target_for(self._bundle.task), member.name, np.load(self._folder / member.oof), test
-                )
+                warn_if_odd(self._target, member.name, np.load(self._folder / member.oof), test)
 
     def _of(self, member: str) -> Values:
         return top_k.stacked(self._values[member])[: self.done]
@@ -100,11 +98,11 @@ class Inference:
 
     def _predict_member(self, name: str, effort: Effort, rows: range) -> None:
         started = monotonic()
-        values = self.replicas.predict(name, effort, rows, self._test.columns, self._kept)
+        values = self.replicas.predict(name, effort, rows, self._test.columns, self._bundle.task.top_k)
         # fp16 can overflow on one odd image, and a single NaN would void the submission.
         if broken := int((~(sound := top_k.finite_rows(values))).sum()):
             console.warn(f"{name} gave no number for {broken} images, which get the prior from it.")
-        self._values[name].append(top_k.filled(values[sound], sound, self._prior, self._kept))
+        self._values[name].append(self._target.filled(values[sound], sound, self._prior))
         self._watch.add(name, monotonic() - started, self._chunk * effort.passes)  # A short chunk is padded.
 
     def _keep_pace(self, last_chunk: float, left: float) -> bool:
