@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from foldwise.config.audit import AuditConfig
 from foldwise.config.ensemble import EnsembleConfig
 from foldwise.config.images import AugmentConfig, ImageOptions, LoaderConfig, ShardsConfig
 from foldwise.config.input import InputSpec, sides
@@ -18,7 +19,7 @@ from foldwise.config.task import FoldsConfig, TaskConfig
 from foldwise.config.training import DeviceConfig, ModelConfig, PredictConfig, TrainConfig
 from foldwise.core.errors import InputError
 
-_CROP_MARGIN = 1.25
+CROP_MARGIN = 1.25
 _NO_LIMIT = 1_000_000
 _ONLY_FOR_MASKS = "task.masks model.decoder model.presence"
 _NOT_FOR_MASKS = (
@@ -60,6 +61,7 @@ class Config(Section):
     device: DeviceConfig = DeviceConfig()
     ensemble: EnsembleConfig = EnsembleConfig()
     sweep: SweepConfig = SweepConfig()
+    audit: AuditConfig = AuditConfig()
     kaggle: KaggleConfig = KaggleConfig()
     paths: PathsConfig = PathsConfig()
 
@@ -106,7 +108,7 @@ class Config(Section):
         resize = self.train.resize or (
             "squash" if self.augment.has("Resize") or self.task.has_masks else "crop"
         )
-        usual = _NO_LIMIT if resize == "tile" else math.ceil(max(height, width) * _CROP_MARGIN)
+        usual = _NO_LIMIT if resize == "tile" else math.ceil(max(height, width) * CROP_MARGIN)
         stored_size = self.shards.size or usual
         spec = InputSpec(height, width, stored_size, self.task.image_options, resize)
         return Recipe(spec, self.augment, self.model, self.train)

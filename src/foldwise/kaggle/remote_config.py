@@ -23,6 +23,7 @@ _ABOUT_THIS_MACHINE: dict[str, Any] = {
     "ensemble": True,
     "kaggle": True,
     "sweep": True,
+    "audit": True,
     "name": True,
     "shards": {"folder"},
     "train": {"resume_from"},

@@ -28,7 +28,7 @@ from foldwise.metrics.metric import Metric
 ReadOof = Callable[[RunFolder], StoredOof]
 
 PHASES = ("data", "compile", "step", "valid")
-_INCIDENTAL = ("name", "paths.", "ensemble.", "kaggle.", "sweep.", "task.root")
+_INCIDENTAL = ("name", "paths.", "ensemble.", "kaggle.", "sweep.", "audit.", "task.root")
 
 
 @dataclass(frozen=True)
