@@ -38,7 +38,7 @@ def training(bench: Bench) -> list[Result]:
         loader_for(raw, config, effects_on_device=False) as all_on_host,
     ):
         contenders = {
-            "raw": _epochs(feed, len(raw), 3),
+            "raw": _epochs(feed, len(raw), 4),
             "opencv": _epochs(uncompiled, len(raw), 2),
             "jpeg": _epochs(from_jpeg, len(raw), 1),
             "host": _epochs(all_on_host, len(raw), 1),
@@ -57,15 +57,17 @@ def training(bench: Bench) -> list[Result]:
 
 
 def doctors_figure(bench: Bench) -> list[Result]:
-    """Three times, each with a loader of its own at the config's batch, and row `feed`'s figure after it."""
+    """Three times, each with a new loader at the shipped batch, between two of row `feed`'s figures."""
     config, raw = cassava("loader.workers=1"), packed(bench)
     recipe, rows = cassava("train.batch_size=128").recipe, np.arange(len(raw))
-    doctors, ours = [], []
     with loader_for(raw, config) as feed:
+        contender = {"raw": _epochs(feed, len(raw), 3)}
+        doctors, around = [], [_race(bench, contender)["raw"]]
         for _ in range(1 if bench.quick else 3):
             speed = feed_speed(raw, rows, recipe, config.loader, effects_on_device=True)
             doctors.append(speed.images_per_core_second)
-            ours.append(_race(bench, {"raw": _epochs(feed, len(raw), 3)})["raw"])
+            around.append(_race(bench, contender)["raw"])
+    ours = np.mean([around[:-1], around[1:]], 0)
     gap = 100 * float(np.abs(np.divide(doctors, ours) - 1).max())
     detail = " and ".join(", ".join(f"{rate:.0f}" for rate in rates) for rates in (doctors, ours))
     what = "the doctor's figure for the feed: the widest gap of three"

@@ -189,7 +189,7 @@ def check_feed(feed: FeedSpeed, appetite: float | None, storage: str) -> Finding
         f"Raise loader.workers: there are {host.usable_cpus()} CPUs.": feed.workers < host.usable_cpus() - 1,
         f"Remove or thin out {', '.join(feed.host_transforms)} in augment.transforms.": feed.host_transforms,
         "Set shards.storage=raw, if there is room.": storage != "raw",
-        "Install a C compiler: on x86-64, rotating then takes half the time.": not shutil.which("cc"),
+        "Install a C compiler: with AVX2, cropping and rotating are then quicker.": not shutil.which("cc"),
         "A lower train.image_size or shards.size makes each image cheaper.": True,
     }
     remedy = " ".join(way for way, applies in ways.items() if applies)

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from foldwise.config.input import Resize
-from foldwise.data.augment.warp import warp_affine
+from foldwise.data.augment import resample
 from foldwise.data.batch import Crop
 
 CV_CHANNELS = 4
@@ -154,22 +154,22 @@ class Frame(NamedTuple):
             return self
         zoom, (height, width) = np.hypot(*self.matrix[:2, :2]), self.pixels.shape[:2]
         size = max(round(width * min(zoom[0], 1)), 1), max(round(height * min(zoom[1], 1)), 1)
-        pixels = cv2.resize(self.pixels, size, interpolation=cv2.INTER_AREA)
+        pixels = cv2.resize(self.pixels, size, interpolation=cv2.INTER_AREA).reshape(*size[::-1], -1)
         matrix = self.matrix @ affine(width / size[0], 0, 0, 0, height / size[1], 0)
         return self._replace(pixels=pixels, matrix=matrix)
 
     def _resize_into(self, out: np.ndarray) -> None:
         """With no rotation, a separable resize does the job in less time than a warp."""
         (xx, xy, _), (yx, yy, _), _ = self.matrix.tolist()
-        cv2.resize(cv2.transpose(self.pixels) if xx == 0 else self.pixels, (self.width, self.height), out)
-        mirrored, upside_down = xx + xy < 0, yx + yy < 0
-        if mirrored or upside_down:
-            cv2.flip(out, -1 if mirrored and upside_down else int(mirrored), out)
+        pixels = self.pixels
+        if xx == 0:  # OpenCV drops the axis of a single channel.
+            pixels = cv2.transpose(pixels).reshape(pixels.shape[1], len(pixels), -1)
+        resample.resize(pixels, out, xx + xy < 0, yx + yy < 0)
 
     def _warp_into(self, out: np.ndarray, border: Border) -> None:
         matrix = (_CORNER_TO_CENTRE @ self.matrix @ _CENTRE_TO_CORNER)[:2]
         fill = fill_for(out, border.fill).tolist() if any(border.fill) else border.fill
-        warp_affine(self.pixels, matrix, out, border.mode, fill)
+        resample.warp(self.pixels, out, matrix, border.mode, fill)
 
 
 def fill_for(pixels: np.ndarray, colour: Sequence[float]) -> np.ndarray:
