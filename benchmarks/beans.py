@@ -49,7 +49,7 @@ def measure(bench: Bench) -> list[Result]:
 
 
 def progressive(bench: Bench) -> list[Result]:
-    """The shipped five epochs. The accuracy to reach is the lowest that a seed ends with at one size."""
+    """The shipped five epochs. The accuracies to reach are the lowest that a seed ends with, each way."""
     runs: dict[str, list[tuple[float, list[Epoch]]]] = {"[]": [], "[0.5, 0.75]": []}
     for seed in _seeds(bench):
         for number, (shares, found) in enumerate(runs.items()):
@@ -57,12 +57,15 @@ def progressive(bench: Bench) -> list[Result]:
                 _trained(_config(bench, f"sizes{number}-{seed}", seed, f"train.progressive={shares}"))
             )
     fixed, growing = ([(seconds, history[-1].score) for seconds, history in found] for found in runs.values())
-    goal = min(score for _, score in fixed)
-    without, with_it = (np.array([_seconds_to(goal, *run) for run in found]) for found in runs.values())
-    what = f"progressive resizing on the beans: time to an accuracy of {goal:.3f}"
-    times = f"{_listed(with_it, 0)} s and {_listed(without, 0)} s"
+
+    def time_to(goal: float) -> Result:
+        without, with_it = (np.array([_seconds_to(goal, *run) for run in found]) for found in runs.values())
+        what = f"progressive resizing on the beans: time to an accuracy of {goal:.3f}"
+        times = f"{_listed(with_it, 0)} s and {_listed(without, 0)} s"
+        return Result(what, "one size", float(np.median(without / with_it)), detail=times)
+
     return [
-        Result(what, "one size", float(np.median(without / with_it)), detail=times),
+        *(time_to(min(score for _, score in trials)) for trials in (growing, fixed)),
         *_compared("the same to the last epoch", growing, "one size", fixed, None),
     ]
 

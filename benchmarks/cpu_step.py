@@ -1,9 +1,10 @@
-"""What compiling and bf16 gain for ResNet-18's training step on this CPU."""
+"""What Winograd convolutions, compiling and bf16 gain for ResNet-18's training step on this CPU."""
 
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,13 +21,23 @@ from foldwise.device.plan import choose, environment
 _EAGER = "the eager step in fp32"
 
 
+class _Way(NamedTuple):
+    precision: str = "fp32"
+    compiles: bool = False
+    shortcuts: bool = False
+
+
 def measure(bench: Bench) -> list[Result]:
     name, size = ("test_resnet", 16) if bench.quick else ("resnet18", 128)
     settings = f"model={{name: {name}, pretrained: false}}", f"train.image_size={size}"
     config = cassava(*settings, "device.kind=cpu", "loader.workers=0")
-    ways = {_EAGER: ("fp32", False), "compiled": ("fp32", not bench.quick)}
+    ways = {
+        _EAGER: _Way(),
+        "with shortcuts": _Way(shortcuts=True),
+        "compiled": _Way(compiles=not bench.quick),
+    }
     if torch.cpu._is_avx512_bf16_supported():
-        ways["in bf16"] = "bf16", False
+        ways["in bf16"] = _Way("bf16")
     else:
         print("bf16 is left out: this CPU has no instructions for it.")
     call = partial(_rates, config, packed(bench, config=config), ways)
@@ -37,13 +48,13 @@ def measure(bench: Bench) -> list[Result]:
     ]
 
 
-def _rates(config: Config, shards: ShardSet, ways: dict[str, tuple[str, bool]]) -> dict[str, float]:
+def _rates(config: Config, shards: ShardSet, ways: dict[str, _Way]) -> dict[str, float]:
     with loader_for(shards, config, effects_on_device=False) as loader:
         batch = next(loader.train(np.arange(len(shards)), (0,)))
 
-        def stepper(precision: str, compiles: bool) -> Callable[[], int]:
+        def stepper(precision: str, compiles: bool, shortcuts: bool) -> Callable[[], int]:
             device = NativeDevice(replace(choose(config.device), precision=precision))
-            device.begin(None, precision, compiles=compiles)
+            device.begin(None, precision, compiles=compiles, shortcuts=shortcuts)
             state = state_for(config, shards, device)
             return lambda: state.train_step(batch, 0, rate=0.1, updates=0) or len(batch.rows)
 
