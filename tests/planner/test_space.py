@@ -56,6 +56,12 @@ def test_a_wrong_section_is_named(values, message):
     assert message in str(raised.value)
 
 
+@pytest.mark.parametrize("section", [{"train.lr": [1, 2]}, {"grid": {"train.lr": [1, 2]}}])
+def test_a_key_beside_values_is_shown_its_place(section):
+    with pytest.raises(InputError, match="goes under `values`"):
+        load_config({"sweep": section})
+
+
 def test_keys_may_be_nested_overridden_and_taken_back():
     space = space_of(
         "train: {lr: [0.1, 0.2], mixup: [0, 1]}, train.ema: [null, 0.9]",

@@ -5,6 +5,9 @@ import time
 from pathlib import Path
 
 import pytest
+from individuals import write_individuals
+from miniatures_masks import miniature
+from small_runs import SMALL
 from workbench import command, tiny_config
 
 import foldwise
@@ -183,6 +186,24 @@ def test_a_failure_ends_only_its_own_trial(config, calls):
         split, failed = foldwise.sweep(config, f"sweep.values.model=[{never}, {fits}]", fold=0)["runs"]
         assert (split["state"], failed["state"]) == ("finished", "failed") and "memory" in failed["notes"][0]
         assert failed["name"] in {run for _, run in calls}
+
+
+@pytest.mark.slow
+def test_masks_are_stopped_by_their_own_metric(tmp_path, calls):
+    learns = "model={name: 'miniatures_masks:pixelwise', decoder: null, presence: false}", "train.epochs=6"
+    config = miniature("salt", tmp_path, *learns, count=30)
+    rows = by_value(foldwise.sweep(config, "sweep.values.train.lr=[1e-7, 0.1]"))
+    assert rows[1e-7]["state"] == "stopped" and rows[0.1]["score"] > 0.5
+
+
+@pytest.mark.slow
+def test_individuals_are_compared_by_their_ranked_lists(tmp_path, calls, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_individuals(Path("root"))
+    learns = "model={name: 'individuals:grid_of_colours', pooling: null}", "augment.transforms=[]"
+    steps = "train={image_size: 16, epochs: 12, batch_size: 8}", "task.top_k=8"
+    rows = by_value(foldwise.sweep("whale", *SMALL, *learns, *steps, "sweep.values.train.lr=[1e-9, 0.005]"))
+    assert rows[1e-9]["state"] == "stopped" and rows[0.005]["score"] > 0.8
 
 
 def test_a_probe_is_a_trial_like_any_other(config, calls):

@@ -51,6 +51,17 @@ class SweepConfig(Section):
     )
     prune: bool = Field(True, description="Stop poor trials early.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_are_under_values(cls, section: Any) -> Any:
+        for key, value in section.items() if isinstance(section, dict) else ():
+            if key not in cls.model_fields and isinstance(value, list | dict):
+                raise InputError(
+                    f'sweep: there is no key "{key}".',
+                    "What varies goes under `values`, as in `sweep: {values: {train.lr: [3e-4, 1e-3]}}`.",
+                )
+        return section
+
     @field_validator("values", mode="before")
     @classmethod
     def _by_dotted_key(cls, values: Any) -> Any:

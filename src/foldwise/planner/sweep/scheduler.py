@@ -28,7 +28,7 @@ from foldwise.training.earlier_output import earlier_trials
 from foldwise.training.schedule import wanted_fits
 
 _FIELD = 4
-"""A trial waits at a look until this many have reached it, so that the first ones can be stopped too."""
+"""A trial waits at a look until this many, or one a core, have reached it, or none would stop the first."""
 _PATIENT_SHARE = 0.25
 """Of the time. After that none waits, or the time might end with no trial finished."""
 
@@ -46,6 +46,7 @@ class Scheduler:
         self._pool = partial(session.pool, plan, (space.trials or len(space.grid)) * len(self._fits))
         processes, once = self._pool().processes, cache(partial(announce, plan))
         self._setting = Setting(session, plan, processes, fold, until, config.sweep.prune, once)
+        self._field = max(_FIELD, self._pool().teams)
         self._patient_until = until and started + (until - started) * _PATIENT_SHARE
         self._pruner = Pruner(session.metric, self.truth)
         self._is_exhausted = False
@@ -165,7 +166,7 @@ class Scheduler:
                     trial.go_on(look)
 
     def _waits(self, trial: Trial, look: Look, field: list[Trial]) -> bool:
-        if len(field) >= _FIELD or (self._patient_until and time.time() > self._patient_until):
+        if len(field) >= self._field or (self._patient_until and time.time() > self._patient_until):
             return False
         on_their_way = (t for t in self.trials if t not in field and t.next_look in ("epoch", look))
         return any(on_their_way) or (not trial.record.passed and not self._is_exhausted)
