@@ -40,12 +40,12 @@ def submitted(result):
     ("kind", "metric", "stacker"),
     [
         ("binary", "f1", "trees"),
-        ("multiclass", "log_loss", "trees"),
-        ("soft", "kl_divergence", "linear"),
+        ("multiclass", "log_loss", "linear"),
+        pytest.param("soft", "kl_divergence", "linear", marks=pytest.mark.slow),
         ("multilabel", "log_loss", "linear"),
         ("regression", "rmse", "trees"),
-        ("ordinal", "kappa", "linear"),
-        ("uncertain", "laplace", "linear"),
+        pytest.param("ordinal", "kappa", "linear", marks=pytest.mark.slow),
+        pytest.param("uncertain", "laplace", "linear", marks=pytest.mark.slow),
         ("multihead", None, "linear"),
     ],
 )
@@ -126,7 +126,7 @@ def test_no_folds_labels_reach_its_own_predictions_through_the_choice(tmp_path, 
     assert result["score"] == plain["score"] > result["stacking"]["trials"][0]["score"]
 
 
-@pytest.mark.parametrize("folds", [2, 7])
+@pytest.mark.parametrize("folds", [2, pytest.param(7, marks=pytest.mark.slow)])
 def test_a_folds_labels_never_shape_its_nested_predictions(tmp_path, folds):
     config = write_patients(tmp_path, metric="log_loss")
     session = Session(load_config(config, [f"folds.count={folds}", LINEAR]))
@@ -173,7 +173,12 @@ def test_the_group_is_used_only_if_it_is_listed_and_the_test_table_has_it(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("table", "column"), [("train.csv", "size"), ("test.csv", "site"), ("test.csv", "patient")]
+    ("table", "column"),
+    [
+        pytest.param("train.csv", "size", marks=pytest.mark.slow),
+        ("test.csv", "site"),
+        ("test.csv", "patient"),
+    ],
 )
 def test_a_changed_column_outdates_the_blend(tmp_path, monkeypatch, table, column):
     config, path = write_patients(tmp_path, rows=200), tmp_path / "root" / table
@@ -244,6 +249,11 @@ def test_an_unfit_column_is_refused_before_any_training(tmp_path, column, in_tes
     with_column(tmp_path, lambda rows: rows.noise, in_test)
     with pytest.raises(InputError, match=message):
         foldwise.ensemble(config, "ensemble.members=[]", f"ensemble.columns=[size, {column}]")
+
+
+def test_only_a_known_stacker_can_be_named():
+    with pytest.raises(InputError, match=r"ensemble.stack.*True, False, 'linear' or 'trees'"):
+        load_config({}, ["ensemble.stack=forest"])
 
 
 @pytest.mark.parametrize(
