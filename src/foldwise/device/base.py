@@ -1,7 +1,7 @@
 """What training and inference may ask of a device. A new backend is one subclass."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
+from foldwise.core import console
 from foldwise.device.peers import Peers
 from foldwise.device.plan import DevicePlan
 
@@ -77,6 +79,11 @@ class Device(ABC):
     def put_rows(self, array: np.ndarray) -> Tensor:
         """Give each of this process's cores its own equal slice of the rows."""
 
+    @property
+    def put_rows_in_thread(self) -> Callable[[np.ndarray], Tensor] | None:
+        """Where the copy is worth a thread, a `put_rows` that lets the others run meanwhile."""
+        return None
+
     @abstractmethod
     def get_rows(self, tensor: Tensor) -> np.ndarray:
         """This process's rows of a step's result."""
@@ -85,12 +92,25 @@ class Device(ABC):
     def seed(self, seed: int) -> None:
         """Seed the random numbers that the next step draws."""
 
-    def compile(self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool) -> Step:
+    def compile(
+        self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool, watch: Sequence[object] = ()
+    ) -> Step:
         """Make `step` one unit of work. It reads or changes, in place, the tensors that `state` lists.
 
-        `pure` promises that no Python value that it uses changes from call to call.
+        `pure` promises that no Python value that it uses changes from call to call. Without that promise, a
+        device may find out for itself, from the objects in `watch`.
         """
         return step
+
+    def check_again(self) -> None:  # noqa: B027
+        """The steps that are not pure may do something new from here on."""
+
+    def release(self, tensors: Iterable[Tensor]) -> None:  # noqa: B027
+        """Call this before using a step's state outside of any step: the device may keep it elsewhere."""
+
+    def fetch(self, tree: Any) -> Any:
+        """`tree`, with its tensors on the host. They need no `release`."""
+        return tree_map_only(Tensor, Tensor.cpu, tree)
 
     @property
     def needs_capturable(self) -> bool:
@@ -139,6 +159,10 @@ class Device(ABC):
 
     def reset_counters(self) -> None:  # noqa: B027
         """Start counting from zero."""
+
+
+def say_traced(reason: str) -> None:
+    console.say(f"Tracing the step for every batch, which is slower than replaying it: {reason}.")
 
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:

@@ -118,7 +118,9 @@ class NativeDevice(Device):
         spread = self.cores > 1 and not self._cuda
         return SpreadBatchNorm(self.cores, unbiased=True) if spread else nullcontext()
 
-    def compile(self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool) -> Step:
+    def compile(
+        self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool, watch: Sequence[object] = ()
+    ) -> Step:
         return GraphStep(step, state, self._graph_stream) if self._graph_stream and pure else step
 
     @property

@@ -46,7 +46,9 @@ class TorchTpuDevice(Device):
     def seed(self, seed: int) -> None:
         self._tpu.manual_seed(seed + self.peers.rank)
 
-    def compile(self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool) -> Step:
+    def compile(
+        self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool, watch: Sequence[object] = ()
+    ) -> Step:
         # TorchTPU wants a collective to end a program, so a step that has some cannot be a single one.
         replay = pure and self.cores == 1 and self.plan.compile is not False
         return TorchTpuStep(step, state, self._tally, replay=replay)

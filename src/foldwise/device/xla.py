@@ -1,9 +1,9 @@
 """Every XLA core from one process, through SPMD: the batch is sharded and the weights are replicated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,13 +15,15 @@ import torch_xla.debug.metrics as metrics
 import torch_xla.distributed.spmd as spmd
 import torch_xla.runtime as runtime
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from foldwise.core.errors import InputError
 from foldwise.device.base import Counters, Device, Step, parameters_of
 from foldwise.device.batch_norm import SpreadBatchNorm
 from foldwise.device.peers import Peers
 from foldwise.device.plan import DevicePlan
-from foldwise.device.xla_replay import XlaStep, host_reads
+from foldwise.device.xla_replay import Replays, XlaStep
+from foldwise.device.xla_stacks import host_reads
 
 
 class XlaDevice(Device):
@@ -40,22 +42,38 @@ class XlaDevice(Device):
         self.target = torch_xla.device()
         self.peers = _join_pod() if runtime.process_count() > 1 else Peers()
         self._mesh = spmd.Mesh(np.arange(self.cores), (self.cores,), ("batch",))
+        self._replays = Replays()
+        self._stacks = self._replays.stacks
 
     def place(self, module: nn.Module) -> nn.Module:
-        return module._apply(self.put)
+        module._apply(self.put)
+        self._stacks.keep_together((*module.parameters(), *module.buffers()))
+        return module
 
     def put(self, array: np.ndarray | Tensor) -> Tensor:
         # `.to()` would bake a scalar into the graph, or share its memory with every equal scalar.
         tensor = torch.as_tensor(array).detach().contiguous()
         return cast(list[Tensor], xm.send_cpu_data_to_device([tensor], self.target))[0]
 
-    def put_rows(self, array: np.ndarray) -> Tensor:
+    def put_rows(self, array: np.ndarray | Tensor) -> Tensor:
+        if isinstance(array, Tensor):
+            return array
         if self.cores == 1:
             return self.put(array)
-        # Given the whole batch and a sharding, torch_xla takes twice as long to hand it over.
+        # Given the whole batch and a sharding, torch_xla copies it once more.
         shares = torch.from_numpy(array).chunk(runtime.addressable_runtime_device_count())
         by_row = self._mesh.get_op_sharding(("batch", *[None] * (array.ndim - 1)))
         return torch_xla._XLAC._global_tensor_from_cpu_shards(shares, by_row)
+
+    @property
+    def put_rows_in_thread(self) -> Callable[[np.ndarray], Tensor]:
+        return self.put if self.cores == 1 else self._put_rows_without_the_gil
+
+    def _put_rows_without_the_gil(self, array: np.ndarray) -> Tensor:
+        by_row = ("batch", *[None] * (array.ndim - 1))
+        sharding = spmd.ShardingSpec(self._mesh, by_row, minibatch=self.peers.count > 1)
+        sent = xm.send_cpu_data_to_device([torch.from_numpy(array)], self.target, sharding)
+        return cast(list[Tensor], sent)[0]
 
     def get_rows(self, tensor: Tensor) -> np.ndarray:
         self.wait()
@@ -70,8 +88,21 @@ class XlaDevice(Device):
     def seed(self, seed: int) -> None:
         torch_xla.manual_seed(seed)
 
-    def compile(self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool) -> Step:
-        return XlaStep(step, state, replay=pure and self.plan.replay)
+    def compile(
+        self, step: Step, state: Callable[[], Sequence[Tensor]], *, pure: bool, watch: Sequence[object] = ()
+    ) -> Step:
+        return XlaStep(step, state, self._replays, pure=pure, watch=watch, replay=self.plan.replay)
+
+    def check_again(self) -> None:
+        self._replays.round += 1
+
+    def release(self, tensors: Iterable[Tensor]) -> None:
+        self._stacks.unstack(tensors)
+
+    def fetch(self, tree: Any) -> Any:
+        tensors = [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor) and not leaf.is_cpu]
+        copies = dict(zip(tensors, self._stacks.fetch(tensors), strict=True))
+        return tree_map_only(Tensor, lambda tensor: copies.get(tensor, tensor), tree)
 
     def _batch_norm(self) -> AbstractContextManager[object]:
         # XLA's own BatchNorm, which a TPU runs, stores the biased variance.
@@ -90,7 +121,8 @@ class XlaDevice(Device):
     def counters(self) -> Counters:
         compiles, nanoseconds, _ = metrics.metric_data("CompileTime") or (0, 0, ())
         fallbacks = (name for name in metrics.executed_fallback_ops() if metrics.counter_value(name))
-        return Counters(compiles, nanoseconds / 1e9, host_reads(), tuple(sorted(fallbacks)))
+        transfers = host_reads() - self._stacks.reads
+        return Counters(compiles, nanoseconds / 1e9, transfers, tuple(sorted(fallbacks)))
 
     def fallback_calls(self) -> dict[str, int]:
         return {name: metrics.counter_value(name) or 0 for name in metrics.executed_fallback_ops()}
@@ -101,6 +133,8 @@ class XlaDevice(Device):
 
     def reset_counters(self) -> None:
         metrics.clear_all()
+        self._stacks.reads = 0
+        self._replays.said.clear()
 
 
 def _join_pod() -> Peers:

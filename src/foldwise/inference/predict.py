@@ -36,11 +36,8 @@ class EvalStep:
         self.gallery: Gallery | None = None
         """A network that embeds predicts by this. Until it has one, it predicts its embeddings."""
         self.normalisation = device.put(torch.tensor(spec.mean)), device.put(torch.tensor(spec.std))
-        self._step = device.compile(
-            self._logits,
-            lambda: [*network.parameters(), *network.buffers(), *self.normalisation],
-            pure=not plugins.is_plugin(spec.model.name),
-        )
+        pure = not plugins.is_plugin(spec.model.name)
+        self._step = device.compile(self._logits, self._state, pure=pure, watch=[] if pure else [network])
 
     @classmethod
     def load(cls, checkpoint: Path, device: Device) -> Self:
@@ -52,6 +49,7 @@ class EvalStep:
     def start(self, images: np.ndarray, flips: Sequence[int], columns: pd.DataFrame) -> list[Tensor]:
         """Hand a batch and its rows' table columns to the device, without waiting for it."""
         if self.network.training:
+            self.device.release(self._state())  # A plug-in's `eval` may fold layers into one another.
             self.network.eval()
         inputs = {"images": self.device.put_rows(images)}
         if self.spec.metadata.width:
@@ -71,6 +69,9 @@ class EvalStep:
 
     def logits(self, started: list[Tensor]) -> np.ndarray:
         return np.stack([self.device.get_rows(logits) for logits in started])
+
+    def _state(self) -> list[Tensor]:
+        return [*self.network.parameters(), *self.network.buffers(), *self.normalisation]
 
     @torch.no_grad()
     def _logits(self, inputs: dict[str, Tensor]) -> Tensor:

@@ -81,6 +81,8 @@ def build_optimizer(groups: Groups, train: TrainConfig, *, capturable: bool = Fa
             arguments = {"capturable": True} | arguments
         elif not arguments.get("foreach"):
             arguments = {"fused": True, "capturable": capturable} | arguments
+    elif groups[0]["params"][0].device.type == "xla" and _is_torchs_and_capturable(kind):
+        arguments = {"capturable": True} | arguments
     try:
         return create_optimizer_v2(groups, name, **arguments)
     except (TypeError, ValueError, AssertionError, RuntimeError, IndexError) as error:
@@ -107,6 +109,10 @@ def first_state(optimizer: Optimizer, parameter: Tensor) -> dict[str, Tensor]:
     """What Adam would create in its first step. Having it beforehand saves XLA a compile."""
     moments = ["exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * optimizer.defaults["amsgrad"]]
     return {"step": torch.zeros(())} | {name: torch.zeros(parameter.shape) for name in moments}
+
+
+def _is_torchs_and_capturable(kind: Any) -> bool:
+    return kind.__module__.startswith("torch.optim.") and "capturable" in inspect.signature(kind).parameters
 
 
 def _timm_name(train: TrainConfig) -> str:

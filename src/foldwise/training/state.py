@@ -1,6 +1,7 @@
 """A network that is being trained: its state on the device, and the step that changes it."""
 
 import copy
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -8,13 +9,13 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from foldwise.config.training import TrainConfig
 from foldwise.core import console, plugins
 from foldwise.data.augment.on_device import to_input
 from foldwise.data.batch import Batch
-from foldwise.device.base import Device, parameters_of
+from foldwise.device.base import Device, parameters_of, say_traced
 from foldwise.inference.predict import EvalStep
 from foldwise.modeling import optimizers
 from foldwise.modeling.backbone import Weights
@@ -23,6 +24,7 @@ from foldwise.modeling.losses import Criterion
 from foldwise.modeling.mixing import draw_mix, mixed
 from foldwise.modeling.network import Network, network_for, seed_host, with_preprocessing
 from foldwise.modeling.optimizer_state import load_optimizer_state, optimizer_state
+from foldwise.modeling.tensor_optimizer import tensor_rates, with_tensors
 from foldwise.training.fold_data import FoldData
 from foldwise.training.monitor import LossMeter
 
@@ -49,7 +51,8 @@ class TrainState:
         criterion = criterion_for(train, fold_data)
         self._host_criterion = copy.deepcopy(criterion).eval()
         self._criterion = device.place(criterion)
-        self._loss_sum = device.put(np.zeros((), np.float32))
+        # No scalar, or XLA would stack it with the optimizer's many counts.
+        self._loss_sum = device.put(np.zeros(1, np.float32))
         self._optimize(optimizers.parameter_groups(network, train, criterion.parameters()))
         # torch.compile cannot take the gradient of a gradient.
         loss = self._loss if self._is_second_order else device.fuse(self._loss)
@@ -60,9 +63,14 @@ class TrainState:
         train, device = self._train, self._device
         self._optimizer = optimizers.build_optimizer(groups, train, capturable=device.needs_capturable)
         self._is_second_order = getattr(self._optimizer, "is_second_order", False)
-        self._tensor_rates = optimizers.takes_tensor_rates(self._optimizer)
+        is_adam, self._adapted = optimizers.takes_tensor_rates(self._optimizer), None
+        if device.plan.is_xla and not is_adam:
+            self._adapted = with_tensors(self._optimizer, train, device.put)
+            if device.plan.replay and not self._adapted:
+                say_traced(f"{train.optimizer.name} needs its rate or its state on the host")
+        self._tensor_rates = is_adam or bool(self._adapted)
         for parameter in parameters_of(self._optimizer):
-            if self._tensor_rates:
+            if is_adam:
                 first = optimizers.first_state(self._optimizer, parameter)
                 self._optimizer.state[parameter] = {
                     name: device.put_like(value, parameter) for name, value in first.items()
@@ -73,10 +81,14 @@ class TrainState:
         self._compile()
 
     def _compile(self) -> None:
-        has_plugin = self._criterion.is_plugin or plugins.is_plugin(self.spec.model.name)
-        pure = self._tensor_rates and not has_plugin
+        names = self.spec.model.name, self._train.optimizer.name
+        self._has_plugin = self._criterion.is_plugin or any(map(plugins.is_plugin, names))
+        pure = self._tensor_rates and not self._has_plugin
+        watch = (self.network, self._criterion, self._optimizer) if self._tensor_rates else ()
         self._steps = {
-            update: self._device.compile(partial(self._step, update=update), self._state, pure=pure)
+            update: self._device.compile(
+                partial(self._step, update=update), self._state, pure=pure, watch=watch
+            )
             for update in (False, True)
         }
 
@@ -96,21 +108,24 @@ class TrainState:
 
     def loss_sum(self) -> float:
         """The sum of the rows' losses since `reset_loss`, over all processes. This waits for the device."""
-        return sum(self._device.peers.gather(float(self._loss_sum.cpu())))
+        return sum(self._device.peers.gather(float(self._device.fetch(self._loss_sum))))
 
     def reset_loss(self, value: float = 0.0) -> None:
-        self._loss_sum.data = self._device.put(np.array(value * self._device.peers.is_main, np.float32))
+        """Start an epoch, or go on with one."""
+        self._device.check_again()
+        self._device.release([self._loss_sum])
+        self._loss_sum.data = self._device.put(np.array([value * self._device.peers.is_main], np.float32))
 
     def loss_meter(self) -> LossMeter:
         """For validation, with the loss's parameters as they now are."""
-        self._host_criterion.load_state_dict(tree_map_only(Tensor, Tensor.cpu, self._criterion.state_dict()))
+        self._host_criterion.load_state_dict(self._device.fetch(self._weights_of(self._criterion)))
         return LossMeter(self._host_criterion, self._fold_data.targets, self._device.peers)
 
     def weights(self) -> Weights:
         """A copy, on the host, of the weights that predict: the moving average if there is one."""
         return {
             key: value.to("cpu", copy=True)
-            for key, value in (self._average or self.network).state_dict().items()
+            for key, value in self._weights_of(self._average or self.network).items()
         }
 
     def predict_with(self, weights: Weights) -> None:
@@ -118,14 +133,19 @@ class TrainState:
         self._load(self._average or self.network, weights)
 
     def state_dict(self) -> dict[str, Any]:
+        if self._has_plugin:  # Its optimizer may compute what it saves.
+            self._device.release(self._state())
         state = {
-            "network": dict(self.network.state_dict()),
-            "average": self._average and dict(self._average.state_dict()),
-            "criterion": dict(self._criterion.state_dict()),
+            "network": self._weights_of(self.network),
+            "average": self._average and self._weights_of(self._average),
+            "criterion": self._weights_of(self._criterion),
             **optimizer_state(self._optimizer),
             "device": self._device.state_dict(),
         }
-        return tree_map_only(Tensor, Tensor.cpu, state)
+        state = self._device.fetch(state)
+        if self._adapted:
+            self._adapted.restore_counts(state)
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over a state, which may come from another kind of device or another number of cores."""
@@ -141,9 +161,16 @@ class TrainState:
             plain = optimizers.Grouping()
             self._optimize(optimizers.parameter_groups(self.network, self._train, (), plain))
         load_optimizer_state(self._optimizer, state, self._device.put_like)
+        if self._adapted:
+            self._adapted.move_counts()
         self._device.load_state_dict(state["device"])
 
+    def _weights_of(self, module: torch.nn.Module) -> Weights:
+        self._device.release(_tensors(module))
+        return dict(module.state_dict())
+
     def _load(self, module: torch.nn.Module, weights: Weights) -> None:
+        self._device.release(_tensors(module))
         # Not load_state_dict, whose copies XLA would compile.
         for key, tensor in module.state_dict(keep_vars=True).items():
             tensor.data = self._device.put_like(weights[key], tensor)
@@ -196,18 +223,22 @@ class TrainState:
         return loss / (self._train.batch_size * self._train.accumulate)
 
     def _update(self, inputs: dict[str, Tensor]) -> None:
-        if self._tensor_rates:
-            for group, rate in zip(self._optimizer.param_groups, inputs["rates"], strict=True):
-                group["lr"] = rate
-        self._device.update(self._optimizer, self._train.clip_norm)
+        stepping = self._adapted.stepping if self._adapted else partial(tensor_rates, self._optimizer)
+        with stepping(inputs["rates"]) if self._tensor_rates else nullcontext():
+            self._device.update(self._optimizer, self._train.clip_norm)
         self._optimizer.zero_grad(set_to_none=self._train.accumulate == 1)
         if self._average:
             self._follow(_floats(self._average), _floats(self.network), inputs["ema"])
 
     def _state(self) -> list[Tensor]:
         modules = [module for module in (self.network, self._average, self._criterion) if module]
-        own = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
-        others = [[p.grad for p in self.network.parameters()], list(self._optimizer.state.values())]
+        own = [tensor for module in modules for tensor in _tensors(module)]
+        optimizer = self._optimizer
+        settings = [
+            value for group in optimizer.param_groups for key, value in group.items() if key != "params"
+        ]
+        # In the parameters' order, which a resumed run shares.
+        others = [[(p.grad, optimizer.state.get(p)) for p in parameters_of(optimizer)], settings]
         own += [self._loss_sum, *self.eval_step.normalisation]
         return [*own, *(leaf for leaf in tree_leaves(others) if isinstance(leaf, Tensor))]
 
@@ -222,5 +253,9 @@ def _follow(averages: list[Tensor], currents: list[Tensor], share: Tensor) -> No
         average.lerp_(current, share)
 
 
+def _tensors(module: torch.nn.Module) -> list[Tensor]:
+    return [*module.parameters(), *module.buffers()]
+
+
 def _floats(module: torch.nn.Module) -> list[Tensor]:
-    return [tensor for tensor in (*module.parameters(), *module.buffers()) if tensor.is_floating_point()]
+    return [tensor for tensor in _tensors(module) if tensor.is_floating_point()]

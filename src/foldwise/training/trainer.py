@@ -18,6 +18,7 @@ from foldwise.core.errors import Diverged, OutOfTime
 from foldwise.core.files import locked
 from foldwise.data.batch import steps_per_epoch
 from foldwise.data.loader import Loader
+from foldwise.data.loader.ahead import handed_over
 from foldwise.inference.average import score_of
 from foldwise.inference.fits import enrol, held_out
 from foldwise.inference.predict import Observer
@@ -135,6 +136,7 @@ class Trainer:
             marked=self._fold_data.positives,
             start_step=self._step,
         )
+        batches = handed_over(batches, self._context.device.put_rows_in_thread)
         self._loader(min(epoch + 1, self._train.epochs - 1))  # A new size's workers start meanwhile.
         self._monitor.settle()
         while self._step < self._steps:

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from foldwise.config.training import DeviceConfig
 from foldwise.device import hardware
 
 CPU_CHIPS = Path(__file__).parents[2] / "helpers" / "cpu_chips"
@@ -20,3 +21,8 @@ def two_chips():
         patch.setenv("CPU_CHIPS", "2")
         patch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
         yield
+
+
+@pytest.fixture(scope="module")
+def worker_device(two_chips):
+    return DeviceConfig(kind="tpu", cores=1, precision="fp32")

@@ -11,20 +11,11 @@ from foldwise.artifacts.runs import Fit
 from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import OutOfTime
 from foldwise.device import open_device
-from foldwise.device.plan import choose
 from foldwise.inference.predict import EvalStep
 from foldwise.runtime.heartbeat import Heartbeat
-from foldwise.runtime.pool import WorkerPool
 
 TPU = "device={kind: tpu, cores: 1, precision: fp32}"
 RESNET = "model={name: test_resnet, args: {channels: [8, 8, 8, 8], stem_width: 8}}", "train.image_size=32"
-
-
-@pytest.fixture(scope="module")
-def pool(tmp_path_factory, two_chips):
-    device = DeviceConfig(kind="tpu", cores=1, precision="fp32")
-    with WorkerPool(choose(device), device, tmp_path_factory.mktemp("tpu") / "train.log") as pool:
-        yield pool
 
 
 @pytest.fixture(scope="module")

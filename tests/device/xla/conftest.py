@@ -2,6 +2,8 @@ import importlib.util
 
 import pytest
 
+from foldwise.config.training import DeviceConfig
+
 
 @pytest.fixture(scope="module", autouse=True)
 def real_xla():
@@ -10,3 +12,8 @@ def real_xla():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
         yield
+
+
+@pytest.fixture(scope="module")
+def worker_device(real_xla):
+    return DeviceConfig(kind="xla-cpu", cores=8, precision="fp32")

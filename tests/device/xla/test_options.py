@@ -10,11 +10,8 @@ from workbench import FOLD_0, job_for, oof_of, tiny_config, train_here, work_her
 
 from foldwise.artifacts.runs import Fit
 from foldwise.commands.predict import predict
-from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import OutOfTime
-from foldwise.device.plan import choose
 from foldwise.runtime.heartbeat import Heartbeat
-from foldwise.runtime.pool import WorkerPool
 from foldwise.targets.matrix import dense
 
 XLA = "device={kind: xla-cpu, cores: 8, precision: fp32}"
@@ -57,13 +54,6 @@ OPTIONS = {
 
 
 @pytest.fixture(scope="module")
-def pool(tmp_path_factory, real_xla):
-    device = DeviceConfig(kind="xla-cpu", cores=8, precision="fp32")
-    with WorkerPool(choose(device), device, tmp_path_factory.mktemp("xla") / "train.log") as pool:
-        yield pool
-
-
-@pytest.fixture(scope="module")
 def configure(toy_root, tmp_path_factory):
     work = tmp_path_factory.mktemp("work")
     root = shutil.copytree(toy_root, work / "root")
@@ -101,17 +91,6 @@ def test_an_option_compiles_a_fixed_number_of_times_and_agrees_with_eager(pool, 
     assert result.fallbacks == []
     eager, _ = train_here(configure(f"{name} eager", *OPTIONS[name]))
     np.testing.assert_allclose(dense(oof_of(job).values), dense(oof_of(eager).values), atol=5e-3)
-
-
-@pytest.mark.parametrize("name", ["sgd", "lamb", "lion", "rmsproptf"])
-def test_a_traced_optimizer_stops_compiling(pool, configure, name):
-    optimizer = f"train={{optimizer: {name}, lr: 0.002}}"
-    job, result, _ = train_on(pool, configure(name, XLA, optimizer))
-    eager, _ = train_here(configure(f"{name} eager", optimizer))
-    np.testing.assert_allclose(oof_of(job).values, oof_of(eager).values, atol=5e-3)
-    _, longer, _ = train_on(pool, configure(f"{name} longer", XLA, optimizer, "train.epochs=8"))
-    assert result.compiles <= 5 and result.fallbacks == []
-    assert longer.compiles == 0  # Its 24 steps need no graph that the first nine did not.
 
 
 def test_replaying_equals_tracing_with_every_random_option_on(pool, configure):

@@ -50,10 +50,10 @@ def forgotten_optimizer():
 
 
 def stale_inputs():
-    from foldwise.device.xla_replay import _Graph
+    from foldwise.device.xla_graph import Graph
 
-    run = _Graph.run
-    _Graph.run = lambda self, inputs: run(self, vars(self).setdefault("first", inputs))
+    run = Graph.run
+    Graph.run = lambda self, inputs: run(self, vars(self).setdefault("first", inputs))
 
 
 def halved_gradients_by_core():
