@@ -15,7 +15,7 @@ from foldwise.artifacts.blends import BlendRecord, Trial
 from foldwise.artifacts.task import MaskFormat
 from foldwise.blending.combiners.linear import Linear
 from foldwise.blending.stacking import choice
-from foldwise.blending.stacking.columns import stack_columns
+from foldwise.blending.stacking.columns import stack_columns, usable_columns
 from foldwise.blending.stacking.stacker import stored_combiner
 from foldwise.config import load_config
 from foldwise.config.ensemble import EnsembleConfig
@@ -249,6 +249,16 @@ def test_an_unfit_column_is_refused_before_any_training(tmp_path, column, in_tes
     with_column(tmp_path, lambda rows: rows.noise, in_test)
     with pytest.raises(InputError, match=message):
         foldwise.ensemble(config, "ensemble.members=[]", f"ensemble.columns=[size, {column}]")
+
+
+def test_usable_columns_leave_out_what_is_refused_or_says_nothing(tmp_path):
+    config = write_patients(tmp_path)
+    with_column(tmp_path, lambda rows: rows.target)
+    for table in ("train.csv", "test.csv"):
+        edit_table(tmp_path / "root" / table, lambda rows: rows.assign(same="1", file=rows.image_id + ".jpg"))
+    edit_table(tmp_path / "root/test.csv", lambda rows: rows.drop(columns="noise"))
+    session = Session(load_config(config))
+    assert usable_columns(session.competition, session.truth, "patient") == ["patient", "size", "site"]
 
 
 def test_only_a_known_stacker_can_be_named():
