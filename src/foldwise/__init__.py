@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ __version__ = "0.1.0"
 __all__ = [
     "FoldwiseError",
     "InputError",
+    "auto",
     "bundle",
     "doctor",
     "download",
@@ -139,6 +141,11 @@ def report(config: ConfigSource, *overrides: str) -> dict[str, Any]:
 def runs(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     """Compare the runs on the rows that they share."""
     return _command("runs", config, overrides)
+
+
+def auto(config: ConfigSource, *overrides: str, hours: float | None = None) -> dict[str, Any]:
+    """Choose the models, train them and write the submission, all within the hours given."""
+    return _command("auto", config, overrides, hours=hours, started=time.time())
 
 
 def sweep(

@@ -21,9 +21,9 @@ CONFIG = {
 }
 
 
-def write_project():
+def write_project(rows=18):
     """Into the working directory."""
-    for part, count, table in (("train", 18, "train"), ("test", 4, "sample_submission")):
+    for part, count, table in (("train", rows, "train"), ("test", 4, "sample_submission")):
         ids = [f"{part}{number:02}" for number in range(count)]
         for number, name in enumerate(ids):
             draw(f"comp/{part}_images/{name}.bmp", number + 100 * (part == "test"))

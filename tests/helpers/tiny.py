@@ -25,6 +25,19 @@ class Tiny(nn.Module):
         return self.layers(images)
 
 
+class Noise(nn.Module):
+    """Its features are a fingerprint of the image, and say nothing about it."""
+
+    def __init__(self, num_classes, seed):
+        super().__init__()
+        random = torch.Generator().manual_seed(seed)
+        self.register_buffer("mixture", 100 * torch.randn(3 * 8 * 8, 4, generator=random))
+        self.head = nn.Linear(4, num_classes) if num_classes else nn.Identity()
+
+    def forward(self, images):
+        return self.head((images.flatten(1) @ self.mixture).sin())
+
+
 class Faulty(Tiny):
     """With FAULT=kind@n in the environment, its n-th training step goes wrong."""
 
