@@ -4,7 +4,7 @@ CONFIG ?= configs/cassava.yaml
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
-VERBS := download folds shards train predict ensemble run submit kernel bundle rehearse doctor report runs auto sweep
+VERBS := download folds shards train predict ensemble run submit kernel bundle rehearse doctor audit report runs auto sweep
 
 .DEFAULT_GOAL := help
 .PHONY: help setup demo selftest test test-all lint bench $(VERBS)
@@ -33,6 +33,7 @@ kernel: ## Train on Kaggle's TPU and pull the run back
 bundle: ## Pack the blend for a code competition's offline rerun
 rehearse: ## Run that bundle here, and project its time and memory
 doctor: ## Say what would waste the device [TARGET=v5e-8]
+audit: ## Look for wrong labels, copies, and a test set unlike the training set
 runs: ## Compare the runs on the rows that they share
 auto: ## Choose and train models for a submission, within HOURS=2
 sweep: ## Train the trials of the config's sweep section [HOURS=2]

@@ -21,7 +21,7 @@ from foldwise.data.shards import ShardSet
 from foldwise.report import photos
 from foldwise.targets import target_for
 
-_LIKELY = 0.5
+_LIKELY, _WORTH_A_LOOK = 0.5, 0.1
 _MILD_SHIFT = 0.7
 _SUSPECTS_SHOWN, _PAIRS_SHOWN, _EXTREMES_SHOWN = 24, 12, 8
 
@@ -79,7 +79,8 @@ class Audit:
         if self.runs and not self.suspects.runs:
             sentences.append(f"No run added anything beyond noise ({some(self.runs)}).")
         heading = "Given, and likelier" + ". Blue is only drawn, and red only predicted" * has_masks
-        shown = [self._suspect(*entry) for entry in table.head(_SUSPECTS_SHOWN).itertuples()]
+        first = table[table["doubt"] > _WORTH_A_LOOK].head(_SUSPECTS_SHOWN)
+        shown = [self._suspect(*entry) for entry in first.itertuples()]
         return Finding(sentences=sentences, pictures={heading: shown})
 
     def copies_finding(self) -> Finding:
