@@ -16,19 +16,8 @@ from foldwise.core.errors import suggest
 
 _VERBS = (
     *("download", "folds", "shards", "train", "predict", "ensemble", "run"),
-    *(
-        "submit",
-        "kernel",
-        "bundle",
-        "rehearse",
-        "doctor",
-        "audit",
-        "selftest",
-        "report",
-        "runs",
-        "auto",
-        "sweep",
-    ),
+    *("submit", "kernel", "bundle", "rehearse", "doctor", "audit", "selftest", "report", "runs"),
+    *("auto", "sweep"),
 )
 _OPTIONS: dict[str, dict[str, Any]] = {
     "fold": {"type": int, "metavar": "K", "help": "only this fold"},
