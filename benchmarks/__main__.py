@@ -31,6 +31,7 @@ ROWS = {
     "beans": "beans:measure",
     "progressive": "beans:progressive",
     "run": "beans:whole_run",
+    "audit": "audit:measure",
     "step": "cpu_step:measure",
     "main": "main_process:measure",
     "accelerator": "accelerator:measure",
