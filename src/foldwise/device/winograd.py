@@ -91,8 +91,8 @@ class _Sums(NamedTuple):
     @classmethod
     def of(cls, matrix: sparse.sparray) -> "_Sums":
         matrix = sparse.csr_array(matrix, dtype=np.float32)
-        indices = (torch.from_numpy(each.astype(np.int32)) for each in (matrix.indices, matrix.indptr))
-        return cls(*indices, torch.from_numpy(matrix.data))
+        columns, starts = (torch.from_numpy(x.astype(np.int32)) for x in (matrix.indices, matrix.indptr))
+        return cls(columns, starts, torch.from_numpy(matrix.data))
 
     def __call__(self, rows: Tensor) -> Tensor:
         return torch.nn.functional.embedding_bag(
@@ -159,7 +159,7 @@ def _transforms(rows: int, height: int, width: int) -> tuple[_Transform, _Transf
         matrix = np.zeros((len(starts), _REACH, side + _REACH))
         for tile, start in zip(matrix, starts, strict=True):
             tile[:, start : start + block.shape[1]] = block
-        return sparse.csr_array(np.vstack(matrix)[:, padding : padding + side])
+        return sparse.csr_array(matrix.reshape(-1, side + _REACH)[:, padding : padding + side])
 
     def transform(block: np.ndarray, padding: int) -> _Transform:
         down, across = along(height, block, padding), along(width, block, padding)
