@@ -102,3 +102,15 @@ def test_the_rounded_hinge_teaches_past_the_margin_and_not_on_padding():
     (loss := criterion("lovasz", elu=True)(logits, planes)).backward()
     assert criterion("lovasz")(logits, planes) == 0 and loss.item() == pytest.approx(np.exp(-2))
     assert (logits.grad[..., :2, :] < 0).all() and not logits.grad[..., 2:, :].any()
+
+
+def test_an_empty_image_may_weigh_less_for_the_masks_but_never_for_presence():
+    planes = torch.full((2, 3, 4, 4), 255)
+    planes[0, :2] = planes[1, 0] = 0
+    for logits, weights in ((torch.ones(2, 2, 4, 4), [0.25, 1]), (torch.ones(2, 2), [1, 1])):
+        plain = criterion("bce+dice")(logits, planes)
+        torch.testing.assert_close(
+            criterion("bce+dice", empty=0.25)(logits, planes), plain * torch.tensor(weights)
+        )
+    with pytest.raises(InputError, match=r"args\.empty is -1"):
+        criterion("bce", empty=-1)

@@ -1,6 +1,7 @@
 """Losses over masks, one value a row. Each takes `valid`, which is 0 on padding, so no shape ever changes."""
 
 import inspect
+import math
 from collections.abc import Callable
 
 import torch
@@ -76,7 +77,10 @@ _LOSSES: dict[str, plugins.Factory] = {
 
 
 class MaskCriterion(Criterion):
-    """The sum of the losses that train.loss names, as in bce+dice. `args.weights` weighs them."""
+    """The sum of the losses that train.loss names, as in bce+dice. `args.weights` weighs them.
+
+    `args.empty` weighs an image with no mask. Below 1, it leaves such images to the head for presence.
+    """
 
     def __init__(self, train: TrainConfig) -> None:
         nn.Module.__init__(self)
@@ -85,6 +89,9 @@ class MaskCriterion(Criterion):
         self._weights_of_parts = weights = args.pop("weights", [1.0] * len(names))
         if not isinstance(weights, list) or len(weights) != len(names):
             raise InputError(f"{KEY}.args.weights is {weights}.", f"Give one number for each of {spec.name}.")
+        self._weight_of_empty = empty = args.pop("empty", 1.0)
+        if not isinstance(empty, int | float) or not 0 <= empty < math.inf:
+            raise InputError(f"{KEY}.args.empty is {empty}.", "Give a weight of 0 or more.")
         self._parts, unused = [], set(args)
         for name in names:
             factory = plugins.resolve(name, _LOSSES, KEY)
@@ -101,14 +108,16 @@ class MaskCriterion(Criterion):
         planes = planes.float()
         valid = (planes[:, -1:] > 127).float()
         targets = (planes[:, :-1] / planes[:, -1:].clamp(min=1)).clamp(max=1) * valid
+        present = (targets.amax(_PIXELS) > 0.5).float()
         if logits.ndim == 2:
-            return _entropy(logits, (targets.amax(_PIXELS) > 0.5).float()).mean(1)
+            return _entropy(logits, present).mean(1)
         if self.smoothing:
             targets = targets * (1 - self.smoothing) + self.smoothing / 2
         losses = [part(logits, targets, valid) for part in self._parts]
         if any(loss.shape != logits.shape[:1] for loss in losses):
             raise ValueError("loss(logits, targets, valid) should give one value for each row")
-        return torch.stack([w * loss for w, loss in zip(self._weights_of_parts, losses, strict=True)]).sum(0)
+        total = torch.stack([w * loss for w, loss in zip(self._weights_of_parts, losses, strict=True)]).sum(0)
+        return total * (1 + (self._weight_of_empty - 1) * (1 - present.amax(1)))
 
 
 def _entropy(logits: Tensor, targets: Tensor) -> Tensor:
