@@ -36,6 +36,20 @@ def stored(run, part):
     return Predictions.load(run / f"{part}.csv", RunRecord.load(run / "run.json").task)
 
 
+def on_kaggle(config, folder, monkeypatch):
+    """The config's bundle, unpacked beside the competition's test files."""
+    files = {name: data for name, data in read_tree(folder / "competition").items() if "train" not in name}
+    root = mount(folder / "kaggle", files, {"bundle": read_tree(Path(foldwise.bundle(config)["path"]))})
+    (root / "input/competitions" / SLUG).rename(root / "input/competitions" / config.task.competition)
+    (pack,) = root.rglob("*.pack")
+    monkeypatch.setenv(ROOT_VARIABLE, str(root))
+    monkeypatch.setattr("tempfile.tempdir", str(root / "scratch"))
+    monkeypatch.chdir(folder)
+    unpack = runpy.run_path(str(pack))["unpack"]
+    unpack.__globals__["_make_importable"] = lambda *_: None
+    return unpack(pack, root / "working")
+
+
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_miniature_gives_a_submission_and_its_loose_files_the_same_masks(name, tmp_path, monkeypatch):
     work_here(monkeypatch)
@@ -93,21 +107,52 @@ def test_runs_of_other_sizes_blend_and_the_bundle_gives_the_same_submission(tmp_
     written = read(foldwise.ensemble(config)["submission"])
     assert written.predicted.any()
 
-    files = {name: data for name, data in read_tree(tmp_path / "competition").items() if "train" not in name}
-    root = mount(tmp_path / "kaggle", files, {"bundle": read_tree(Path(foldwise.bundle(config)["path"]))})
+    again = read(foldwise.infer(on_kaggle(config, tmp_path, monkeypatch))["submission"])
     assert "segmentation-models-pytorch" in asked
-    (root / "input/competitions" / SLUG).rename(root / "input/competitions" / config.task.competition)
-    (pack,) = root.rglob("*.pack")
-    monkeypatch.setenv(ROOT_VARIABLE, str(root))
-    monkeypatch.setattr("tempfile.tempdir", str(root / "scratch"))
-    monkeypatch.chdir(tmp_path)
-    unpack = runpy.run_path(str(pack))["unpack"]
-    unpack.__globals__["_make_importable"] = lambda *_: None
-    again = read(foldwise.infer(unpack(pack, root / "working"))["submission"])
     ours, theirs = (
         [pixels_of(text, (24, 17), "rows") for text in each.predicted] for each in (written, again)
     )
     assert np.mean(np.not_equal(ours, theirs)) < 0.01  # Stored, each fold's probabilities were rounded.
+
+
+def test_a_test_set_that_is_empty_until_the_rerun_gets_a_header_and_then_its_rows(tmp_path, monkeypatch):
+    work_here(monkeypatch)
+    monkeypatch.setattr("foldwise.kaggle.bundle.wheels_for", lambda *_: {})
+    config, root = miniature("uw-madison", tmp_path), tmp_path / "competition"
+    sample = read(root / "sample_submission.csv")
+    sample[:0].to_csv(root / "sample_submission.csv", index=False)
+    (root / "test").rename(tmp_path / "hidden")
+    assert foldwise.run(config, fold=0)["submission"] is None
+    path = Path(foldwise.infer(bundle := on_kaggle(config, tmp_path, monkeypatch))["submission"])
+    assert path.read_text() == "id,class,predicted\n"
+
+    monkeypatch.setenv("KAGGLE_IS_COMPETITION_RERUN", "1")
+    with pytest.raises(foldwise.InputError, match="has no test rows"):
+        foldwise.infer(bundle)
+    mounted = next((tmp_path / "kaggle").rglob("sample_submission.csv"))
+    sample.to_csv(mounted, index=False)
+    (tmp_path / "hidden").rename(mounted.with_name("test"))
+    assert foldwise.infer(bundle)["predicted"] == 3
+    assert read(path).iloc[:, :2].equals(sample.iloc[:, :2])
+
+
+def test_a_sample_with_a_class_column_and_no_rows_is_filled_from_the_test_images(tmp_path, monkeypatch):
+    work_here(monkeypatch)
+    config = miniature("severstal", tmp_path, *PIXELWISE)
+    (tmp_path / "competition/sample_submission.csv").write_text("ImageId,ClassId,EncodedPixels\n")
+    written = read(foldwise.run(config, fold=0)["submission"])
+    assert written.iloc[:, :2].to_numpy().tolist() == [
+        [f"0{n}f.jpg", k] for n in (10, 11, 12) for k in "1234"
+    ]
+
+
+def test_copies_are_found_among_images_with_masks(tmp_path):
+    config = miniature("salt-small", tmp_path, "folds.hash_distance=0")
+    images = tmp_path / "competition/train/images"
+    for copy in ("002abc", "004abc", "005abc", "007abc"):
+        (images / f"{copy}.png").write_bytes((images / "001abc.png").read_bytes())
+    folds = read(foldwise.folds(config)["path"]).set_index("id").fold
+    assert folds[["001abc", "002abc", "004abc", "005abc", "007abc"]].nunique() == 1
 
 
 @pytest.mark.parametrize("name", ["uw-madison", "severstal", "hubmap"])

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.spatial.distance import directed_hausdorff
 from sklearn.metrics import f1_score, fbeta_score, jaccard_score
@@ -104,7 +105,7 @@ def test_tuning_drops_the_specks_beside_a_true_mask_and_an_older_blends_threshol
     dice, (labels, values) = target("dice", "a"), cells(true, values)
     thresholds = dice.tune(labels, values)
     assert dice.metric(labels, values, thresholds) == 1 and 3 < thresholds[2] <= 60
-    assert dice.written(values, thresholds)[0, 0] == labels[0, 0].text()
+    assert dice.written(pd.DataFrame(values), lambda: thresholds).iat[0, 0] == labels[0, 0].text()
     assert dice.metric(labels, values, [0.5, 10]) == pytest.approx(120 / 126)
 
 

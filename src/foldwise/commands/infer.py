@@ -14,8 +14,8 @@ from foldwise.config import load_config
 from foldwise.core import console, host
 from foldwise.core.errors import InputError, some
 from foldwise.data.competition import Competition
-from foldwise.data.submission import write_submission
-from foldwise.data.tables import load_test
+from foldwise.data.submission import write_header, write_submission
+from foldwise.data.tables.loading import NoTestRows, load_test
 from foldwise.kaggle import mounts
 from foldwise.kaggle.offline.records import USABLE_SHARE, BundleRecord, InferenceRecord
 from foldwise.session import Session
@@ -29,7 +29,14 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
     record, config = BundleRecord.load(folder / "bundle.json"), load_config(folder / "config.yaml")
     attached = None if config.task.competition else mounts.only_competition()
     root, path = str(attached or Session(config).root), mounts.working() / "submission.csv"
-    test = load_test(config.task, root, record.task, [*config.model.metadata, *record.columns])
+    try:
+        test = load_test(config.task, root, record.task, [*config.model.metadata, *record.columns])
+    except NoTestRows:
+        # Kaggle reruns only a notebook that has written a submission.
+        if mounts.is_rerun() or not write_header(config.task, root, path):
+            raise
+        console.warn(f"The test set is empty until the rerun, so {path} has no rows and no model has run.")
+        return {"submission": str(path), "images": 0, "predicted": 0}
 
     def write(values: np.ndarray) -> None:
         answers = Predictions(test.ids, values)

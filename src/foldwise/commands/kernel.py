@@ -31,6 +31,7 @@ from foldwise.kaggle.package import Files, tree, write_package
 from foldwise.kaggle.remote_config import RemoteConfig, pack_config
 from foldwise.kaggle.wheels import wheels_for
 from foldwise.session import Session
+from foldwise.targets import kinds
 
 
 def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
@@ -53,10 +54,10 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
             )
         if not pushed or pushed.key != key:
             _check(config, run, fold)
-            for_masks = libraries.FOR_MASKS if config.task.has_masks else frozenset()
+            for_kind = kinds()[config.task.kind].libraries if config.task.kind else frozenset()
             for_stackers = {name for each in stackers_in(config.ensemble).values() for name in each.libraries}
             spare = wheels_for(
-                remote.libraries | for_stackers | _for_images(config, kaggle) | for_masks, paths.wheels
+                remote.libraries | for_stackers | _for_images(config, kaggle) | for_kind, paths.wheels
             )
             notebook = _notebook(config, run, replace(remote, files=remote.files | spare), fold, state)
             (pushed := kernels.push(kaggle, notebook, key, state)).save(record)

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import RunRecord
@@ -20,7 +18,6 @@ from foldwise.inference.loose import Intake
 from foldwise.runtime.pool import Workers
 from foldwise.saved.config import checkpoints_of, config_of, open_config, run_at
 from foldwise.targets import target_for
-from foldwise.targets.base import Target
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -45,9 +42,8 @@ def predict_images(
         pool = workers.pool(choose(config.device).alone(), config.device, run.log, 1)
         call = checkpoints, record.task, config.predict, loose
         [frame] = pool.map("foldwise.inference.predictor:predict_images", [call])
-    if record.task.masks:
-        blend = BlendRecord.find(Paths(config.paths.data, config.paths.submissions).blend(run.name).record)
-        frame = _as_runs(frame, target_for(record.task), blend, run.name)
+    blend = Paths(config.paths.data, config.paths.submissions).blend(run.name).record
+    frame = target_for(record.task).written(frame, lambda: _tuned(blend, run.name))
     place = images if "://" in images else os.fspath(Path(images).expanduser().resolve())
     path = run.path / "images" / f"{Path(place).name[:80]}-{key_of(place, config.predict, fold)[:8]}.csv"
     # With ./ in front, it is the same file, and no formula to a spreadsheet.
@@ -58,9 +54,7 @@ def predict_images(
     return {"path": str(path), "images": len(frame), "models": len(checkpoints)}
 
 
-def _as_runs(frame: pd.DataFrame, target: Target, blend: BlendRecord | None, run: str) -> pd.DataFrame:
-    """Under the thresholds that `make ensemble` tuned for this run alone, if it has."""
-    thresholds = blend.thresholds if blend and [member.run for member in blend.members] == [run] else None
-    console.say(target.describe_thresholds(thresholds) if thresholds else "No thresholds are tuned yet: 0.5.")
-    runs = target.written(frame.to_numpy(), thresholds)
-    return pd.DataFrame(runs, frame.index, frame.columns)
+def _tuned(record: Path, run: str) -> Sequence[float] | None:
+    """The thresholds that `make ensemble` tuned for this run alone, if it has."""
+    blend = BlendRecord.find(record)
+    return blend.thresholds if blend and [member.run for member in blend.members] == [run] else None

@@ -45,6 +45,15 @@ def write_submission(
         _check(config, sample, temporary, str(path))
 
 
+def write_header(config: TaskConfig, root: str, path: Path) -> bool:
+    """A submission of no rows, if that is what the sample is."""
+    if (table := read_sample(config, Layout(root))) is None or len(table):
+        return False
+    with atomic(path) as temporary:
+        table.frame.to_csv(temporary, index=False, lineterminator="\n")
+    return True
+
+
 def check_submission(config: TaskConfig, root: str, task: Task, path: Path) -> None:
     """Raise unless the file has the sample's columns and ids, in its order, and only valid answers."""
     _check(config, _sample(config, root, task), path, str(path))
@@ -61,13 +70,10 @@ def _sample(config: TaskConfig, root: str, task: Task) -> SampleSubmission:
         leading = test.answers_of(test.test).leading(ids)
         ids, listed = test.answers[leading], Listed(ids[leading])
         own = "_".join(config.answer) if table is None else own
-    if task.encoding == "long":
-        ids = np.array([f"{image}_{output}" for image in ids for output in task.outputs], object)
     header = [own, *target.answer_columns()] if table is None else table.columns
-    columns = dict.fromkeys(header, "") | {own: ids}
-    return target.sample(
-        Table("the test set", pd.DataFrame(columns, np.arange(len(ids)) + 2, dtype=object)), listed
-    )
+    asked = target.rows_for(ids, own, header)
+    frame = pd.DataFrame(dict.fromkeys(header, "") | asked, np.arange(len(asked[own])) + 2, dtype=object)
+    return target.sample(Table("the test set", frame), listed)
 
 
 def _values(sample: SampleSubmission, predictions: Predictions) -> np.ndarray:

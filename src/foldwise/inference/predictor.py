@@ -84,10 +84,7 @@ class Predictor:
         the others of its group in this call, so give a group whole.
         """
         with self._intake.gathered(images, table) as loose:
-            frame = self._predictions(loose)
-        if self._task.masks:
-            return [np.dstack([each.pixels() for each in row]) for row in frame.to_numpy()]
-        return frame
+            return target_for(self._task).returned(self._predictions(loose))
 
     def embed(self, images: Any, table: TableSource = None) -> np.ndarray:
         """(images, features): what each model's classifier sees of the plain view, side by side.

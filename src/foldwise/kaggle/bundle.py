@@ -23,12 +23,11 @@ from foldwise.core.errors import InputError, some
 from foldwise.core.plugins import is_plugin
 from foldwise.core.probabilities import as_numbers
 from foldwise.kaggle.archive import is_inside
-from foldwise.kaggle.libraries import FOR_MASKS
 from foldwise.kaggle.offline.records import BundledRun, BundleRecord
 from foldwise.kaggle.package import Package, write_package
 from foldwise.kaggle.upload_files import UploadFiles
 from foldwise.kaggle.wheels import wheels_for
-from foldwise.targets import metric_for
+from foldwise.targets import metric_for, target_for
 
 _TEST_PATHS = ("test", "sample_submission", "test_images")
 _TEST_KEYS = {*_TEST_PATHS, "id", "target", "group", "remap", "pattern", "long", "answer", "reduce", "hooks"}
@@ -49,8 +48,7 @@ def build_bundle(name: str, settings: dict[str, Any], paths: Paths, libraries: s
     if hooks := settings["task"].get("hooks"):
         settings = settings | {"task": settings["task"] | {"hooks": uploads.carry(hooks)}}
     files = uploads.files | {"bundle.json": record.dumps().encode()}
-    for_masks = FOR_MASKS if blend.task.masks else frozenset()
-    files |= wheels_for(libraries | uploads.libraries() | for_masks, paths.wheels)
+    files |= wheels_for(libraries | uploads.libraries() | target_for(blend.task).libraries, paths.wheels)
     package = write_package(paths.bundle(name), "bundle", settings, files)
     models = sum(len(member.checkpoints) for member in record.members)
     names = some(member.name for member in record.members)

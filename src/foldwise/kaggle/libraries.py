@@ -15,7 +15,6 @@ from foldwise.data.storage import Root
 from foldwise.kaggle.wheels import is_installed
 
 _FOR_TFRECORDS = ("google-crc32c",)
-FOR_MASKS = frozenset({"segmentation-models-pytorch"})
 _HEAD_BYTES = 4096
 
 

@@ -1,7 +1,7 @@
 """Everything that depends on the kind of task."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar
 
@@ -38,6 +38,8 @@ class Target(Outputs):
     """Whether it is predicted by nearest neighbours among the training rows."""
     blend_rounds: ClassVar[int] = 30
     """How many members a greedy search picks. Each try costs a score."""
+    libraries: ClassVar[frozenset[str]] = frozenset()
+    """What its networks need beyond Kaggle's images, by the names that pip knows."""
     diagnostics: ClassVar[tuple[str, ...]] = ()
     """Which of the report's charts show where predictions go wrong."""
 
@@ -154,9 +156,17 @@ class Target(Outputs):
             return as_frame(values, self.task)
         return pd.DataFrame(values, columns=list(self.task.outputs))
 
-    def written(self, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
-        """The cells of a table of predictions that is meant to be read."""
-        return values
+    def written(self, frame: pd.DataFrame, tuned: Callable[[], Thresholds]) -> pd.DataFrame:
+        """Predictions for loose images, as a CSV holds them. `tuned` looks the run's thresholds up."""
+        return frame
+
+    def returned(self, frame: pd.DataFrame) -> pd.DataFrame | list[np.ndarray]:
+        """The same, as Python gets them."""
+        return frame
+
+    def wholes(self, labels: Labels, neighbours: int) -> np.ndarray | None:
+        """A name for each row, where rows of one name must share a fold."""
+        return None
 
     def overlay(
         self, picture: np.ndarray, labels: np.ndarray, values: np.ndarray, thresholds: Thresholds
@@ -200,6 +210,12 @@ class Target(Outputs):
     def answer_columns(self) -> Sequence[str]:
         """Of the submission, where the competition has no sample."""
         return self.task.targets
+
+    def rows_for(self, ids: np.ndarray, id_column: str, header: Sequence[str]) -> dict[str, np.ndarray]:
+        """The columns that say what each row asks for, where the competition's sample has no rows."""
+        if self.task.encoding == "long":
+            ids = np.array([f"{image}_{output}" for image in ids for output in self.task.outputs], object)
+        return {id_column: ids}
 
     def sample(self, table: Table, listed: Listed | None = None) -> SampleSubmission:
         if not self.can_answer(sample := SampleSubmission(table, self.task, listed)):

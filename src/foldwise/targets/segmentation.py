@@ -5,16 +5,17 @@ from functools import cached_property, partial
 
 import cv2
 import numpy as np
+import pandas as pd
 
 from foldwise.artifacts.task import MaskFormat
-from foldwise.core import csv, plugins
+from foldwise.core import console, csv, plugins
 from foldwise.core.decisions import Decision
 from foldwise.core.errors import InputError, some
 from foldwise.core.masks import Mask
 from foldwise.core.probabilities import LEVELS, Probabilities
 from foldwise.core.table import Table
 from foldwise.metrics.formulas import Tally, Thresholds, mean_of
-from foldwise.metrics.masks import MASK_METRICS, Overlaps, dice
+from foldwise.metrics.masks import MASK_METRICS, Overlaps, dice, scores_volumes
 from foldwise.metrics.metric import Metric
 from foldwise.targets.base import Target
 from foldwise.targets.labels import LabelColumns, class_numbers
@@ -37,6 +38,7 @@ class Segmentation(Target):
     has_thresholds = True
     has_masks = True
     blend_rounds = 6
+    libraries = frozenset({"segmentation-models-pytorch"})
 
     @classmethod
     def infer(cls, columns: LabelColumns) -> dict[str, object]:
@@ -117,8 +119,27 @@ class Segmentation(Target):
                 painted[where] = 0.55 * painted[where] + 0.45 * np.array(colour)
         return cv2.convertScaleAbs(painted)
 
-    def written(self, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
-        return self._runs(values, thresholds, np.arange(values.shape[1]))
+    def written(self, frame: pd.DataFrame, tuned: Callable[[], Thresholds]) -> pd.DataFrame:
+        cuts = tuned()
+        console.say(
+            "No thresholds are tuned yet: 0.5." if cuts is None else self.describe_thresholds([*cuts])
+        )
+        runs = self._runs(frame.to_numpy(), cuts, np.arange(frame.shape[1]))
+        return pd.DataFrame(runs, frame.index, frame.columns)
+
+    def returned(self, frame: pd.DataFrame) -> list[np.ndarray]:
+        return [np.dstack([each.pixels() for each in row]) for row in frame.to_numpy()]
+
+    def wholes(self, labels: Labels, neighbours: int) -> np.ndarray | None:
+        """A scan, if its slices see each other or are scored together."""
+        is_tied = neighbours or scores_volumes(self.task.metric)
+        return np.array([mask.volume for mask in labels[:, 0]], object) if is_tied else None
+
+    def rows_for(self, ids: np.ndarray, id_column: str, header: Sequence[str]) -> dict[str, np.ndarray]:
+        if not (column := self.format.class_column and csv.find_column(header, self.format.class_column)):
+            return super().rows_for(ids, id_column, header)
+        classes = np.array(self.task.outputs, object)
+        return {id_column: ids.repeat(len(classes)), column: np.tile(classes, len(ids))}
 
     def _runs(self, values: np.ndarray, thresholds: Thresholds, outputs: np.ndarray) -> np.ndarray:
         """As the competition writes them. `outputs` has the class of each of `values`."""
@@ -139,7 +160,7 @@ class Segmentation(Target):
     def answers(self, sample: SampleSubmission, values: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         column = self._class_column(sample)
         if not (column or sample.is_long):
-            return self.written(values, thresholds)[:, sample.outputs]
+            return self._runs(values, thresholds, np.arange(values.shape[1]))[:, sample.outputs]
         asked = self._classes(sample, column) if column else sample.row_outputs()
         runs = self._runs(values[np.arange(len(values)), asked], thresholds, asked)
         return np.column_stack([sample.table[name] if name == column else runs for name in sample.answers])

@@ -37,6 +37,10 @@ _IMAGES = "task.train_images"
 _VALIDATION = "val(id(ation)?)?([^a-z]|$)"
 
 
+class NoTestRows(InputError):
+    """A code competition may show none until its rerun."""
+
+
 def load_competition(wanted: TaskConfig, root: str, cache: Path, metadata: Sequence[str] = ()) -> Competition:
     """`metadata` names columns that the model will ask for."""
     layout = Layout(root)
@@ -103,7 +107,7 @@ def load_test(wanted: TaskConfig, root: str, task: Task, metadata: Sequence[str]
     sample = read_sample(wanted, layout)
     test = unlabelled_part(wanted, layout, task, sample, tidy_test_table(wanted, layout, sample, expect))
     if test is None:
-        raise InputError(
+        raise NoTestRows(
             f"{root} has no test rows.", "Set task.sample_submission, task.test or task.test_images."
         )
     return joined(task, ([], [], [test]), None, {}, (), wanted.reduce)

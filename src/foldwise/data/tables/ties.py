@@ -13,7 +13,6 @@ from foldwise.config.task import TaskConfig
 from foldwise.config.template import columns_in
 from foldwise.core.table import Table
 from foldwise.data.tables.part import Part
-from foldwise.metrics.masks import scores_volumes
 from foldwise.targets import target_for
 
 
@@ -58,9 +57,9 @@ def tied_groups(
         # Files are named from each part's own folder.
         files = [(_joined(_table(part, task), columns), part.folder) for part in parts]
         ties.append(np.concatenate([np.where(n == "", "", f"{at.root}/{at.path}/" + n) for n, at in files]))
-    if task.masks and (config.images.neighbours or scores_volumes(task.metric)):
-        scans = np.array([mask.volume for part in parts for mask in part.labels[:, 0]], object)
-        ties.append(scans)
+    wholes = [target_for(task).wholes(part.labels, config.images.neighbours or 0) for part in parts]
+    if named := [names for names in wholes if names is not None]:
+        ties.append(np.concatenate(named))
     for names in ties:
         groups = _merged(groups, names)
     return groups

@@ -41,6 +41,11 @@ def write_hidden_set(
 ) -> None:
     layout = Layout(root)
     table = read_sample(config, layout)
+    if table is not None and not len(table):
+        raise InputError(
+            f"{table.name} has no rows to model a test set on.",
+            "Try the models on training images with `foldwise predict CONFIG --images FOLDER`.",
+        )
     if table is None or not len(competition.test):
         raise InputError(
             f"{root} has no sample submission to model a test set on.", "Set task.sample_submission."
