@@ -28,6 +28,7 @@ ROWS = {
     "growth": "memory:growth",
     "classes": "many_classes:measure",
     "slide": "slide:measure",
+    "masks": "masks:measure",
     "beans": "beans:measure",
     "progressive": "beans:progressive",
     "run": "beans:whole_run",

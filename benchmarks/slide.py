@@ -1,6 +1,7 @@
 """The memory that it takes to predict a mask for a slide of 30,000 x 30,000 pixels, and to encode it.
 
-The network is one convolution, so that the figure is that of reading, stitching and encoding.
+The network is one convolution, so that the figure is that of reading, stitching and encoding. A real U-Net
+would take a CPU hours, so it gets a strip as wide as the slide: only a band is in memory at a time.
 """
 
 import zlib
@@ -46,7 +47,21 @@ def measure(bench: Bench) -> list[Result]:
             f"{seconds:.0f} s; {area / truth:.2f} times the true area, in {text.count(' ') // 2 + 1:,} runs"
         )
         results.append(Result(what, "", peak / 1e9, "GB", at_most=4, detail=detail))
-    return results
+    return [*results, _with_a_unet(root, side)]
+
+
+def _with_a_unet(root: Path, side: int) -> Result:
+    keys = [
+        *_keys(root, 1),
+        "name=unet",
+        "model={name: resnet34, decoder: unet}",
+        "train={epochs: 1, lr: 0.001}",
+    ]
+    children.run([partial(foldwise.train, "hubmap", *keys, "task.sample_submission=small.csv", fold=0)])
+    call = partial(foldwise.predict, "hubmap", *keys, images=root / "strip")
+    _, seconds, peak = children.run([call], watch_memory=True)
+    what = f"the same with a U-Net on resnet34, on a strip of {_TILE} x {side:,} px"
+    return Result(what, "", peak / 1e9, "GB", at_most=4, detail=f"{seconds:.0f} s")
 
 
 def _keys(root: Path, downscale: int) -> list[str]:
@@ -76,10 +91,10 @@ def _competition(root: Path, side: int) -> Path:
     tile = np.random.default_rng(0).integers(0, 4, (_TILE, _TILE, 3), np.uint8) * 16
     tile[_disc()] += 180
     packed = zlib.compress(tile.tobytes())
-    slides = {f"train/{name}": _TRAINING_SIDE for name in "abcd"} | {"test/huge": side}
-    for name, length in slides.items():
+    slides = {f"train/{name}": (_TRAINING_SIDE,) * 2 for name in "abcd"}
+    for name, (height, width) in (slides | {"test/huge": (side, side), "strip/a": (_TILE, side)}).items():
         (path := root / f"{name}.tiff").parent.mkdir(parents=True, exist_ok=True)
-        tiles, shape = iter([packed] * (-(-length // _TILE)) ** 2), (length, length, 3)
+        tiles, shape = iter([packed] * -(-height // _TILE) * -(-width // _TILE)), (height, width, 3)
         tifffile.imwrite(path, tiles, shape=shape, dtype="u1", tile=(_TILE, _TILE), compression="zlib")
     runs = Mask.of(np.tile(_disc(), (_TRAINING_SIDE // _TILE,) * 2), "columns").text()
     pd.DataFrame({"id": list("abcd"), "encoding": runs}).to_csv(root / "train.csv", index=False)

@@ -12,16 +12,22 @@ task:
   group: case
   kind: segmentation
   masks: {order: rows}
-  images: {files: "{case}/{slice}.png", neighbours: 2, channels: 5, dtype: uint16, scale: image}
+  images: {files: "{case}/{slice}.png", neighbours: 4, channels: 9, dtype: uint16, scale: image}
   metric: {name: dice, args: {by: volume}}
+folds: {count: 10} # so that one fold learns from 90% of the scans
 model:
   name: resnet18.a1_in1k
   args: {out_indices: [0, 1, 2, 3]}
-  decoder: {name: unet, args: {width: 12}}
-train: {image_size: [80, 64], epochs: 12, batch_size: 16, lr: 3.0e-3}
+  decoder: {name: unet, args: {stride: 2}} # half of the input's size is the slices' own
+train:
+  image_size: [96, 64]
+  epochs: 20
+  batch_size: 16
+  lr: 3.0e-3
+  # The score is by scan, so a slice with a few pixels of a class should not weigh as much as a full one.
+  loss: {name: bce+dice, args: {smooth: 300}}
 augment:
-  transforms:
-    - {name: ShiftScaleRotate, args: {rotate_limit: 10, scale_limit: 0.1, shift_limit: 0.05}}
+  transforms: # no flips: every scan lies the same way
+    - {name: ShiftScaleRotate, args: {rotate_limit: 10, scale_limit: 0.1, shift_limit: 0.05, p: 0.7}}
     - RandomBrightnessContrast
 predict: {tta: none}
-device: {compile: false} # the trial alone would take a tenth of the run

@@ -4,6 +4,5 @@ task: {competition: null, root: ../shared/data/salt}
 model:
   name: resnet18.a1_in1k
   args: {out_indices: [0, 1, 2, 3]} # the last stage has most of the weights, and would see 3 x 3 places
-  decoder: {name: unet, args: {width: 8, attention: null}}
-train: {image_size: 96, epochs: 18, batch_size: 16, lr: 2.0e-3}
-device: {compile: false} # the trial alone would take a tenth of the run
+  decoder: {name: unet, args: {width: 32, stride: 4, attention: null}}
+train: {image_size: 96, progressive: [0.67], epochs: 50, batch_size: 16, lr: 2.0e-3}

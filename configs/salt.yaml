@@ -11,7 +11,13 @@ task:
   masks: {order: columns}
   metric: mean_precision
 model: {name: resnet34.a1_in1k, decoder: {name: unet, args: {attention: scse}}, presence: true}
-train: {image_size: 192, epochs: 60, batch_size: 64, lr: 1.0e-3, loss: bce+lovasz}
+train:
+  image_size: 192
+  epochs: 60
+  batch_size: 64
+  lr: 1.0e-3
+  # The decoder learns where the salt is, and the head for presence whether there is any.
+  loss: {name: bce+lovasz, args: {weights: [0.6, 0.6], elu: true, empty: 0.15}}
 augment:
   transforms:
     - {name: RandomResizedCrop, args: {scale: [0.65, 1.0], p: 0.5}}
