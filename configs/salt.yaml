@@ -21,6 +21,7 @@ train:
 augment:
   transforms:
     - {name: RandomResizedCrop, args: {scale: [0.65, 1.0], p: 0.5}}
+    - {name: Rotate, args: {limit: 10, border_mode: 4, p: 0.3}}
     - HorizontalFlip # never upside down: salt lies below the rock
     - {name: RandomBrightnessContrast, args: {brightness_limit: 0.1, contrast_limit: 0.1}}
 predict: {tta: hflip}
