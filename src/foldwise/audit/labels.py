@@ -51,7 +51,8 @@ def find_suspects(
     """`features` are `kernel_features`. A row with several heads is listed for its most doubted one."""
     if target.has_masks:
         return _of_masks(target, labels, runs)
-    tables, used = [_table()], {}
+    tables = [_table()]
+    used: dict[str, float] = {}
     for part in target.parts:
         own = labels.columns(part.columns)
         rows = np.flatnonzero(~own.unlabelled)
