@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from project import mend_label, write_project
@@ -136,3 +137,21 @@ def test_with_no_backbone_at_hand_it_trains_from_scratch(monkeypatch):
     monkeypatch.setattr(backbones, "_why_absent", lambda name: "offline")
     auto("train.image_size=32")
     assert [trial.settings["model.pretrained"] for trial in Plan.load(PLAN).trials] == [False]
+
+
+@pytest.mark.slow
+def test_on_shuffled_labels_it_reports_chance(monkeypatch):
+    """Six backbones whose features are noise. The best of them looks far better than it is."""
+    noise = [backbones.Backbone(f"noise{k}", "tiny:Noise", 0.01, 0, 0.1, args={"seed": k}) for k in range(6)]
+    monkeypatch.setattr(backbones, "PRETRAINED", noise)
+    write_project(rows=60)
+    table = pd.read_csv("comp/train.csv")
+    table.assign(label=np.random.default_rng(0).permutation(60) % 2).to_csv("comp/train.csv", index=False)
+    pd.read_csv("comp/sample_submission.csv").assign(label=0.5).to_csv(
+        "comp/sample_submission.csv", index=False
+    )
+    result = auto("model.probe=true", "task.metric=auc")
+
+    assert max(result["scores"].values()) > 0.6
+    assert result["interval"][0] < 0.5 < result["interval"][1]
+    assert result["score"] < result["in_sample_score"] - 0.08

@@ -89,9 +89,12 @@ def test_groups_and_copies_stay_in_their_folds_unless_the_user_says_otherwise():
 
 def write_masks(order, contrast):
     runs = []
+    for folder in ("images", "masks"):
+        Path("root/train", folder).mkdir()
     for row, name in enumerate(IDS):
         (pixels := np.zeros((32, 32), bool))[2 + row % 9 : 14 + row % 5, 15 + row % 7 : 30] = True
-        cv2.imwrite(f"root/train/{name}.png", noise(row, (32, 32)) + np.uint8(contrast) * pixels)
+        cv2.imwrite(f"root/train/images/{name}.png", noise(row, (32, 32)) + np.uint8(contrast) * pixels)
+        cv2.imwrite(f"root/train/masks/{name}.png", np.uint8(255) * pixels)
         runs.append(Mask.of(pixels, order).text())
     return {"rle": runs}
 

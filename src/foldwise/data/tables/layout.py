@@ -20,6 +20,7 @@ from foldwise.data.tables.table import stems
 _TABLE = re.compile(r"\.([ct]sv|csv\.zip)$", re.I)
 _NOT_TRAINING = re.compile(r"sample|submission|solution|duplicate|(^|[^a-z])test")
 _TEST_FOLDER = re.compile(r"test([_ -]?(images|set))?/", re.I)
+_MASK_FOLDER = re.compile(r"(^|[^a-z])masks?$", re.I)
 _NO_IMAGE = re.compile(r"(\.([ct]sv|txt|json|xml|md|ya?ml|db|ini)|license|readme)$", re.I)
 _DEPTH = 4
 _MOUNT = "Mount its disk, or mend or delete the link."
@@ -59,7 +60,10 @@ class Layout:
                 (path for path, names in self._folders.items() if _has_records(path, names, part)), None
             ) or self.named_folder(part)
         # Where a picture comes as both, the JPEG is quicker to read than the DICOM.
-        ranks = {path: (count, is_for(part, path), not self._is_slow(path)) for path, count in held.items()}
+        ranks = {
+            path: (count, is_for(part, path), not _MASK_FOLDER.search(path), not self._is_slow(path))
+            for path, count in held.items()
+        }
         best = max(ranks.values())
         found = sorted(path for path, rank in ranks.items() if rank == best)
         found = [path for path in found if not any(_is_inside(inner, path) for inner in found)]

@@ -11,7 +11,7 @@ from foldwise.core.masks import Mask
 from foldwise.planner.auto.plan import Flip
 from foldwise.targets.matrix import Cells
 
-Verdict = Literal["keeps", "changes", "unknown"]
+Verdicts = dict[Flip, Literal["keeps", "changes", "unknown"]]
 
 MOVES: dict[Flip, Callable[[np.ndarray], np.ndarray]] = {
     "HorizontalFlip": lambda images: images[..., ::-1, :],
@@ -62,7 +62,7 @@ def outlines(thumbnails: np.ndarray) -> np.ndarray:
 
 def verdicts(
     plain: np.ndarray, flipped: Mapping[Flip, np.ndarray], labels: np.ndarray, folds: np.ndarray, least: float
-) -> dict[Flip, Verdict]:
+) -> Verdicts:
     """A linear model learns from plain rows and predicts flipped ones that it has not seen.
 
     A flip changes the labels if it surely leaves the model less than the share `least` of its skill.
@@ -94,7 +94,7 @@ def _is_surely_positive(values: np.ndarray) -> bool:
     return bool(values.mean() * np.sqrt(len(values)) > _SURE * values.std())
 
 
-def mask_verdicts(masks: np.ndarray, flips: Iterable[Flip]) -> dict[Flip, Verdict]:
+def mask_verdicts(masks: np.ndarray, flips: Iterable[Flip]) -> Verdicts:
     """A mask moves with its image, so a flip does harm only where a class keeps to one side."""
     means = np.mean([[_coarse(mask) for mask in row] for row in masks], axis=0).transpose(1, 2, 0)
     totals = means.sum((0, 1))

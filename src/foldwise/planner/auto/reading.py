@@ -18,7 +18,7 @@ from foldwise.data.readers.values import Values
 
 _ARRAYS, _MASKS, _LARGEST_MASK = 12, 200, 1 << 24
 _MOST_CHANNELS = 16
-_HELD = 0.995
+_MIDDLES, _HELD = (0.5, 0.625, 0.75, 0.875, 1.0), 0.985
 """Of what is not background, when a volume is cut to its middle."""
 _SURE = 4.0
 """Standard errors."""
@@ -66,7 +66,7 @@ def _array_keys(found: list[Values], options: ImageOptions, most_items: int) -> 
         keys["dtype"] = first.dtype.name if first.dtype.itemsize == 2 else "float32"
     if sizes.get("item", 1) > 1:
         middle = _middle(arrays, [at for at, name in enumerate(axes) if name != "channel"])
-        keys |= {"middle": middle} if middle <= 0.85 else {}
+        keys |= {"middle": middle} if middle < 1 else {}
         keys["items"] = min(max(round(sizes["item"] * keys.get("middle", 1)), 2), most_items)
     return keys
 
@@ -83,17 +83,15 @@ def _axes(shape: tuple[int, ...]) -> tuple[str, ...]:
 
 
 def _middle(volumes: list[np.ndarray], axes: list[int]) -> float:
-    """The share of each side that holds nearly all that differs from the corner."""
-    reach = []
-    for volume in (each for each in volumes if each.ndim > max(axes)):
-        filled = volume != volume.flat[0]
-        for axis in axes:
-            counts = filled.sum(tuple(other for other in range(volume.ndim) if other != axis))
-            away = np.abs(np.arange(len(counts)) + 0.5 - len(counts) / 2) + 0.5
-            order = np.argsort(away)
-            last = np.searchsorted(counts[order].cumsum(), _HELD * counts.sum())
-            reach.append(2 * away[order[last]] / len(counts) if counts.any() else 1.0)
-    return float(np.ceil(20 * max(reach)) / 20)
+    """The least share of each side that holds nearly all that differs from the corner."""
+    filled = [volume != volume.flat[0] for volume in volumes if volume.ndim > max(axes)]
+
+    def held(share: float, volume: np.ndarray) -> float:
+        cuts = [int(side * (1 - share) / 2) * (at in axes) for at, side in enumerate(volume.shape)]
+        inside = volume[tuple(slice(cut, side - cut) for cut, side in zip(cuts, volume.shape, strict=True))]
+        return float(inside.sum() / volume.sum()) if volume.any() else 1.0
+
+    return next(share for share in _MIDDLES if np.mean([held(share, each) for each in filled]) >= _HELD)
 
 
 def mask_order(competition: Competition, files: ImageFiles) -> Order:

@@ -56,10 +56,10 @@ def next_step(now: Situation) -> Step | None:
     """None when nothing that is worth doing fits in the time that is left."""
     if now.left < _LEAST_SECONDS or not now.families:
         return None
-    found = _under_way(now) or _screening(now)
-    if not found and now.flips is None:
+    found = _under_way(now) or _screening(now) or _opening(now)
+    if now.flips is None and not (found and found[0].choice.frozen):
         return _flip_check(now)
-    if not (found := found or _opening(now) or _best(now)):
+    if not (found := found or _best(now)):
         return None
     prospect, reason = found
     choice, done = prospect.choice, prospect.trial.done if prospect.trial else 0
@@ -139,15 +139,14 @@ def _opening(now: Situation) -> tuple[Prospect, str] | None:
     """Until some model has a result."""
     if any(trial.done for trial in now.trials):
         return None
-    quick = list(now.prospects(min(_OPENING_SHARE * now.budget, now.left / 2)))
-    quick += [p for p in now.prospects(min(_SCREENING_SHARE * now.budget, now.left / 2)) if p.choice.frozen]
-    if quick:
-        return _most_promising(quick), "a short run gives a submission early, and shows the real pace"
-    if not now.trials and (fitting := list(now.prospects(now.left / 2))):
-        return min(fitting, key=lambda p: p.seconds), "the quickest run gives a submission soonest"
-    # Even if it is stopped, its work is there for the next command.
-    anything = [*now.prospects(math.inf), *now.prospects(now.left)]
-    return min(anything, key=lambda p: (not p.trial, p.seconds)), "time is short, and no run is quicker"
+    begun = [trial for trial in now.trials if trial.choice.family in now.families]
+    for trial in begun[-1:]:  # Even if it is stopped again, its work is there for the next command.
+        return Prospect(trial.choice, trial.wanted, now.rest_of(trial, trial.wanted), 0, trial), ""
+    seconds = min(_OPENING_SHARE * now.budget, now.left / 2)
+    quick = [p for p in now.prospects(min(_SCREENING_SHARE * now.budget, now.left / 2)) if p.choice.frozen]
+    while not (quick := [*quick, *now.prospects(seconds)]):
+        seconds *= 1.3
+    return _most_promising(quick), "a short run gives a submission early, and shows the real pace"
 
 
 def _best(now: Situation) -> tuple[Prospect, str] | None:

@@ -18,6 +18,7 @@ from foldwise.device.plan import choose
 from foldwise.planner.auto import flips
 from foldwise.planner.auto.costs import Timing
 from foldwise.planner.auto.facts import DataProfile
+from foldwise.planner.auto.flips import Verdicts
 from foldwise.planner.auto.loop import Standings
 from foldwise.planner.auto.plan import Choice, Flip, Trial
 from foldwise.planner.auto.prospects import Situation
@@ -30,7 +31,9 @@ from foldwise.targets.matrix import dense
 
 _GMACS_A_TIMED_STEP = 25
 """On a CPU a few rows show the speed, and a whole batch could take half a minute."""
-_KEPT_SKILL = 0.85
+_KEPT_BY_EMBEDDINGS, _KEPT_BY_THUMBNAILS, _KEPT_BY_BOTH, _KEPT_IN_VOLUMES = 0.85, 0.7, 0.45, -0.2
+"""The share of its skill that a flip must leave a model. Thumbnails lose half of it to a mere horizon, so
+beside embeddings they only veto. Aligned scans lose some to any flip, and only a sided label reverses it."""
 _BITS: dict[Flip, int] = {"HorizontalFlip": 1, "VerticalFlip": 2, "Transpose": 4}
 
 
@@ -111,27 +114,29 @@ class RealStages:
                 console.say(f"No {flip}: nothing shows that it keeps the labels.")
         return tuple(safe)
 
-    def _verdicts(
-        self, step: CheckFlips, rows: np.ndarray, asked: list[Flip]
-    ) -> list[dict[Flip, flips.Verdict]]:
+    def _verdicts(self, step: CheckFlips, rows: np.ndarray, asked: list[Flip]) -> list[Verdicts]:
         """By thumbnails, which see sides well, and by embeddings, which see the labels well."""
         session = self.session
         read = list(session.shard_store.files.map(lambda _, image: flips.thumbnail(image), rows.tolist(), 64))
         if not len(rows := rows[[isinstance(each, np.ndarray) for each in read]]):
             return []
         small = np.stack([each for each in read if isinstance(each, np.ndarray)])
-        features = [(flips.outlines(small), {f: flips.outlines(flips.MOVES[f](small)) for f in asked})]
+        labels, folds = dense(session.competition.labels.take(rows).cells), session.folds.folds[rows]
+
+        def judged(plain: np.ndarray, flipped: dict[Flip, np.ndarray], least: float) -> Verdicts:
+            return flips.verdicts(
+                plain, flipped, labels, folds, _KEPT_IN_VOLUMES if self.data.is_volume else least
+            )
+
+        turned = {flip: flips.outlines(flips.MOVES[flip](small)) for flip in asked}
+        found = [judged(flips.outlines(small), turned, _KEPT_BY_BOTH if step.by else _KEPT_BY_THUMBNAILS)]
         if step.by:
             frozen = Session(self._config(step.by, step.by.done), session)
             spec = frozen.config.recipe.input
             moves = [f for f in asked if f in _BITS and (f != "Transpose" or spec.height == spec.width)]
-            features.append(
-                (frozen.embeddings(rows), {f: frozen.embeddings(rows, flip=_BITS[f]) for f in moves})
-            )
-        # Scans are aligned, so every flip costs such a model skill. Only a sided label turns it negative.
-        least = -0.2 if self.data.is_volume else _KEPT_SKILL
-        labels, folds = dense(session.competition.labels.take(rows).cells), session.folds.folds[rows]
-        return [flips.verdicts(plain, flipped, labels, folds, least) for plain, flipped in features]
+            turned = {flip: frozen.embeddings(rows, flip=_BITS[flip]) for flip in moves}
+            found.append(judged(frozen.embeddings(rows), turned, _KEPT_BY_EMBEDDINGS))
+        return found
 
     def pack(self, trial: Trial) -> None:
         _ = Session(self._config(trial, trial.wanted), self.session).shards
