@@ -42,6 +42,7 @@ def searched(space, count, merit=lambda point: 0.0):
         ("train.mixup: {low: 0, high: 1, log: true}", "log needs a low above 0"),
         ("train.mixup: {low: 0, high: 1, step: 0.3}", "do not end at 1"),
         ("folds.seed: [0, 1]", "could not be compared"),
+        ("train.folds: [0, 1]", "could not be compared"),
         ("task.metric: [auc, log_loss]", "could not be compared"),
         ("task: [{target: a}, {target: b}]", "task.target decides"),
         ("device.precision: [fp32, bf16]", "shared by all trials"),

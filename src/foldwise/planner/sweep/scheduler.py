@@ -38,14 +38,15 @@ class Scheduler:
         self._space, self._session, self._search = space, session, Search(space) if space.trials else None
         config, started = space.base, time.time()
         plan = choose(config.device)
-        until = deadline(hours, plan, started)
+        session.stop_at = until = deadline(hours, plan, started)
         check_fold(fold, session.folds.count)
-        self.truth = session.truth if fold is None else session.truth.where(session.truth.folds == fold)
         self._fits = wanted_fits(config.train, session.folds.count, fold)
+        folds = [fit.fold for fit in self._fits if fit.fold is not None]
+        self.truth = session.truth.where(np.isin(session.truth.folds, folds))
         # Asked for at each use, since a teacher's predictions may have replaced it with a smaller one.
         self._pool = partial(session.pool, plan, (space.trials or len(space.grid)) * len(self._fits))
         processes, once = self._pool().processes, cache(partial(announce, plan))
-        self._setting = Setting(session, plan, processes, fold, until, config.sweep.prune, once)
+        self._setting = Setting(session, plan, processes, fold, config.sweep.prune, once)
         self._field = max(_FIELD, self._pool().teams)
         self._patient_until = until and started + (until - started) * _PATIENT_SHARE
         self._pruner = Pruner(session.metric, self.truth)
@@ -139,7 +140,7 @@ class Scheduler:
 
     @property
     def _is_late(self) -> bool:
-        return self._setting.deadline is not None and time.time() >= self._setting.deadline
+        return self._session.stop_at is not None and time.time() >= self._session.stop_at
 
     def _take(self) -> Call | None:
         """What is furthest along comes first, and then what is best."""

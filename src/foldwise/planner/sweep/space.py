@@ -21,8 +21,8 @@ Point = dict[str, Any]
 _MOST_POINTS = 1000
 _USUAL_TRIALS = 20
 _SWEEPABLE = ("model", "train", "augment", "predict", "task.images", "task.hooks.pixels", "shards.size")
-_SHAPE_NO_RESULT = ("train.hours", "train.checkpoint_minutes", "train.resume_from", "train.loggers")
-_SHAPE_THE_SCORE = ("task", "folds")
+_SHARED = ("train.folds", "train.hours", "train.checkpoint_minutes", "train.resume_from", "train.loggers")
+_SHAPE_THE_SCORE = ("task", "folds", "train.folds")
 
 
 class Space:
@@ -116,7 +116,7 @@ def _require_sweepable(key: str) -> None:
         return any(f"{key}.".startswith(f"{each}.") for each in keys)
 
     is_misspelt = key.partition(".")[0] not in Config.model_fields  # Deriving a config names the right one.
-    if is_misspelt or (is_among(_SWEEPABLE) and not is_among(_SHAPE_NO_RESULT)):
+    if is_misspelt or (is_among(_SWEEPABLE) and not is_among(_SHARED)):
         return
     why = "is shared by all trials"
     if is_among(_SHAPE_THE_SCORE):

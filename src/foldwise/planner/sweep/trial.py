@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,6 @@ class Setting:
     plan: DevicePlan
     processes: int
     fold: int | None
-    deadline: float | None
     prunes: bool
     announce: Callable[[str, int], None]
     """Takes the precision and the cores that the device turned out to have."""
@@ -44,7 +43,8 @@ class Trial:
         """Takes the run's folder, and goes on with `record` unless that ended for good."""
         self.config, self.name, self._setting = config, config.name, setting
         self._session = session = Session(config, parent=setting.session)
-        self.run, self._claim = session.run, session.claim()
+        self.run = session.run
+        session.claim()
         self._fits = wanted_fits(config.train, session.folds.count, setting.fold)
         self._pending = [fit for fit in self._fits if not self.run.fit(fit).result.is_file()]
         self._busy: set[Fit | None] = set()
@@ -116,7 +116,7 @@ class Trial:
         if None in self._busy or (look and self.predictions_at(look)):
             return None
         if self._cores is None:
-            self._claim.require_same_data()
+            self._session.folder_claim.require_same_data()
             arguments = self._session.preflight_arguments(len(self._pending))
             return self._call(
                 "foldwise.training.preflight:preflight", arguments, None, self._passed_preflight
@@ -184,12 +184,10 @@ class Trial:
 
     def _splitter(self, fit: Fit, *, trains: bool) -> Splitter:
         if (fit, trains) not in self._splitters:
-            plan, deadline = self._setting.plan, self._setting.deadline
+            plan = self._setting.plan
             job = self._training_job if trains else self._session.job(plan, self._setting.processes)
             cores = self._cores or plan.sharing
-            self._splitters[fit, trains] = Splitter(
-                replace(job, deadline=deadline), cores, trains=trains and not self.config.model.probe
-            )
+            self._splitters[fit, trains] = Splitter(job, cores, trains=trains and not self.config.model.probe)
         return self._splitters[fit, trains]
 
     @property
