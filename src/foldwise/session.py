@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from foldwise.artifacts.blends import BlendRecord
-from foldwise.artifacts.models import Model
 from foldwise.artifacts.origin import Rows
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import Fit, FitResult, PredictionRecord, RunFolder, RunRecord
@@ -27,8 +26,8 @@ from foldwise.blending.freshness import (
 from foldwise.blending.members import Truth
 from foldwise.blending.stacking.columns import stack_columns
 from foldwise.config import Config
-from foldwise.core import console, host
-from foldwise.core.errors import InputError, OutOfTime, some
+from foldwise.core import console
+from foldwise.core.errors import InputError, OutOfTime
 from foldwise.core.records import key_of
 from foldwise.data.batch import Crop
 from foldwise.data.competition import Competition
@@ -39,7 +38,7 @@ from foldwise.data.rows import rows_of
 from foldwise.data.shards import ShardSet
 from foldwise.data.shards.store import ShardStore
 from foldwise.data.tables import load_competition
-from foldwise.device.plan import DevicePlan, announce, check_batch, choose, launched_ranks
+from foldwise.device.plan import DevicePlan, check_batch, choose, launched_ranks
 from foldwise.inference.average import average_fits, score_of
 from foldwise.inference.stored import Request, RunModels, StoredOof, outdated
 from foldwise.inference.tta import Views
@@ -50,15 +49,14 @@ from foldwise.kaggle.package import Package
 from foldwise.metrics.metric import Metric
 from foldwise.runtime.job import Job, deadline
 from foldwise.runtime.pool import WorkerPool, Workers
-from foldwise.saved.beside import has_same_rows, on_our_data, on_this_machine, under_either_root
+from foldwise.saved.beside import OtherRuns, has_same_rows
 from foldwise.targets import metric_for, target_for
-from foldwise.training.claim import Claim, find_record, open_models
+from foldwise.training.claim import Claim, open_models
+from foldwise.training.dispatch import Dispatcher
 from foldwise.training.earlier_output import earlier_copies
-from foldwise.training.format1 import Format1
 from foldwise.training.lineage import Lineage
 from foldwise.training.provenance import Provenance
 from foldwise.training.schedule import wanted_fits, with_extra_seeds
-from foldwise.training.split import in_parts
 
 
 class Session(ExitStack):
@@ -78,7 +76,9 @@ class Session(ExitStack):
         """When its workers save and stop, as a `time.time()`, in place of train.hours."""
         self._workers: Workers = parent._workers if parent else self.enter_context(Workers())
         self._twin = parent if parent and has_same_rows(parent.config, config) else None
-        self._is_other = False
+        self._others = OtherRuns(self, partial(Session, parent=self))
+        self.is_other = False
+        """Whether the run is only read, for another config's sake."""
 
     @cached_property
     def root(self) -> str:
@@ -137,7 +137,11 @@ class Session(ExitStack):
         config = self.config
         recipe = config.recipe_settings(), config.recipe, len(config.task.extra)
         today = Provenance.of(self.run, *recipe, self.competition, self.folds, self.rows)
-        return Lineage(self.run, today, config.model.pretrained, self._models_of, self._predict_other)
+        return Lineage(self.run, today, config.model.pretrained, self._others.models, self._others.predict)
+
+    @cached_property
+    def folder_claim(self) -> Claim:
+        return Claim.of(self.lineage, self.config.recipe_keys(), self.shard_store)
 
     def claim(self) -> Claim:
         """Take the run's folder for this config, or refuse if it holds another's work."""
@@ -146,9 +150,9 @@ class Session(ExitStack):
         record = RunRecord(
             key=key_of(recipe), recipe=recipe, config=dumped, directory=str(Path.cwd()), task=self.metric.task
         )
-        self._claim.take(record, config.train.resume_from, mounts.inputs())
+        self.folder_claim.take(record, config.train.resume_from, mounts.inputs())
         self.fold_store.copy_to(self.run)
-        return self._claim
+        return self.folder_claim
 
     def train(self, fold: int | None, *, same_data: bool = False) -> list[FitResult]:
         """Train one fold or all, but for the models that are finished.
@@ -190,11 +194,12 @@ class Session(ExitStack):
         """(rows, features) of the untrained model, by default for all rows. A skipped image's are NaN."""
         rows = np.arange(len(self.competition.ids)) if rows is None else np.asarray(rows, np.int64)
         plan = choose(self.config.device)
-        return self._embed(plan, self.pool(plan, plan.cores), rows, Views((crop or Crop(),), (flip,)))[0]
+        pool, views = self.pool(plan, plan.cores), Views((crop or Crop(),), (flip,))
+        return Dispatcher(plan, pool).embed(self.job(plan, pool.processes), rows, views)[0]
 
     def stored_oof(self, run: RunFolder) -> StoredOof:
         """Any run's out-of-fold predictions, checked against its weights and today's rows."""
-        return self._other(run).models(run.results()).stored_oof()
+        return self._others.stored_oof(run)
 
     def blend(self, fold: int | None, accept: Accept | None = None) -> BlendRecord:
         config, truth, files = self.config, self.truth, self.paths.blend(self.config.name)
@@ -237,7 +242,8 @@ class Session(ExitStack):
         sources = {fit: self.lineage.sources(fit) for fit in fits}
         job = self.job(plan, loaders)
         skipped = self.rows.ids[~job.shards.usable]
-        return replace(job, sources={fit: self._claim.begin(fit, sources[fit], skipped) for fit in fits})
+        begin = self.folder_claim.begin
+        return replace(job, sources={fit: begin(fit, sources[fit], skipped) for fit in fits})
 
     def preflight_arguments(self, fits: int) -> tuple[Any, ...]:
         recipe = self.config.recipe
@@ -253,93 +259,32 @@ class Session(ExitStack):
                 self.pool(choose(self.config.device), len(pending)).start()
 
     def _train(self, fits: list[Fit]) -> list[FitResult]:
-        config, plan = self.config, choose(self.config.device)
+        plan = choose(self.config.device)
         for fit in fits:  # A leak is refused before the device starts.
             self.lineage.sources(fit)
-        pool = self.pool(plan, len(fits))
-        trial = self.preflight_arguments(len(fits))
-        precision, cores = _map(pool, "foldwise.training.preflight:preflight", [trial])[0]
-        announce(plan, precision, cores)
-        if config.model.probe:
-            return self._fit_probes(fits, plan, pool)
-        work = partial(_map_job, pool, "foldwise.training.trainer:train_fit", [(fit,) for fit in fits])
-        return in_parts(work, self.training_job(fits, plan, pool.processes), cores, trains=True)
-
-    def _fit_probes(self, fits: list[Fit], plan: DevicePlan, pool: WorkerPool) -> list[FitResult]:
-        job, probe = self.training_job(fits, plan, pool.processes), self.config.model.probe
-        if probe and pool.teams > 1 and not self.config.train.init_from:  # Or each would embed the same rows.
-            self._embed(plan, pool, self.folds.split(None).train, Views.of(probe.as_tta))
-        calls = [(fits[team :: pool.teams],) for team in range(pool.teams)]
-        work = partial(_map_job, pool, "foldwise.training.probe:fit_probes", calls)
-        return [result for share in in_parts(work, job, plan.sharing, trains=False) for result in share]
-
-    def _embed(
-        self, plan: DevicePlan, pool: WorkerPool, rows: np.ndarray, views: Views, probe: Path | None = None
-    ) -> np.ndarray:
-        shares = [np.arange(team, len(rows), pool.teams) for team in range(pool.teams)]
-        calls = [(rows[share], views, probe) for share in shares]
-        work = partial(_map_job, pool, "foldwise.inference.embeddings:embed_rows", calls)
-        parts = in_parts(work, self.job(plan, pool.processes), plan.sharing, trains=False)
-        return np.concatenate(parts, 1)[:, np.argsort(np.concatenate(shares))]
+        workers = Dispatcher(plan, self.pool(plan, len(fits)))
+        cores = workers.preflight(self.preflight_arguments(len(fits)))
+        return workers.train(self.training_job(fits, plan, workers.pool.processes), fits, cores)
 
     def _predict(self, models: RunModels, requests: list[Request]) -> None:
         if not (pending := outdated(requests)):
             return
-        for model in models.models if self._is_other else ():
+        for model in models.models if self.is_other else ():
             model.require_same_code()
         plan = choose(self.config.device)
         if launched_ranks() > 1:  # The other ranks left when the training ended.
             plan = plan.one_core()
         pool = self.pool(plan, len(pending))
-        job, views = self.job(plan, pool.processes), Views.of(requests[-1].file.options)
-        console.say(f"Predicting on {plan.label}. Views: {some(views.names, 8)}.")
-        if self.config.model.probe and pool.teams > 1 and not self.config.train.init_from:
-            rows = np.unique(np.concatenate([request.rows for request in requests]))
-            self._embed(plan, pool, rows, views, models.models[0].folder.checkpoint)
-        work = partial(_map_job, pool, "foldwise.inference.fits:predict_fit", list(pending.items()))
-        in_parts(work, job, plan.sharing, trains=False)
+        Dispatcher(plan, pool).predict(self.job(plan, pool.processes), models, requests, pending)
 
     def _predict_run(self, fold: int | None, run: RunFolder) -> PredictionRecord:
-        return self.predict(self.train(fold)) if run == self.run else self._predict_other(run)
-
-    def _predict_other(self, run: RunFolder) -> PredictionRecord:
-        if all(result.fit.fold is None for result in run.results()):
-            raise InputError(f'The run "{run.name}" has no finished fold.', "Train it, or leave it out.")
-        return self._other(run).predict(run.results())
+        return self.predict(self.train(fold)) if run == self.run else self._others.predict(run)
 
     def models(self, results: Sequence[FitResult]) -> RunModels:
         """These finished models, on today's data."""
         today = self.lineage.today
         models = {model.fit: model for model in open_models(self.run, today)}
-        return today.on_todays_data(self.run, [models[r.fit] for r in results], own=not self._is_other)
-
-    def _models_of(self, run: RunFolder) -> list[Model]:
-        self._adopt(run)
-        return open_models(run, self.lineage.today)
-
-    def _other(self, run: RunFolder) -> "Session":
-        """Another run by its own recipe, on this data, folds and device."""
-        self._adopt(run)
-        theirs = on_this_machine(run, self.config)
-        other = Session(on_our_data(theirs, self.config), parent=self)
-        today = other.lineage.today
-        if any(today.are_other_images(model.origin) for model in open_models(run, today)[:1]):
-            with suppress(InputError):
-                if (
-                    theirs.task != other.config.task
-                    and (own := Session(theirs, parent=self)).rows.pixels.any()
-                ):
-                    console.say(f"{run.name} was trained on other files, so it reads those in {own.root}.")
-                    other = own
-        other._is_other = True
-        return other
-
-    def _adopt(self, run: RunFolder) -> None:
-        if (record := find_record(run)) and record.is_format1:
-            for config in under_either_root(on_this_machine(run, self.config), self.config):
-                with suppress(InputError):
-                    if Session(config, parent=self)._claim.adopt():
-                        return
+        return today.on_todays_data(self.run, [models[r.fit] for r in results], own=not self.is_other)
 
     def _blend_parts(
         self, runs: Sequence[str | None], columns: Sequence[str], *, data: bool, images: bool
@@ -351,11 +296,6 @@ class Session(ExitStack):
             parts |= image_parts(self.competition, self.config.task.image_options, self.paths.cache)
         return parts
 
-    @cached_property
-    def _claim(self) -> Claim:
-        format1 = Format1(self.lineage, self.config.recipe_keys(), self.shard_store.format1_fingerprint)
-        return Claim(self.run, self.lineage.today, format1)
-
     def kill_workers(self) -> None:
         """Whatever they are doing. The next stage starts new ones."""
         self._workers.__exit__(OutOfTime, OutOfTime("The time is up."), None)
@@ -364,17 +304,3 @@ class Session(ExitStack):
         if plan.mode == "data":
             check_batch(self.config.train.batch_size, plan.cores)
         return self._workers.pool(plan, self.config.device, self.run.log, tasks)
-
-
-def _map_job(pool: WorkerPool, target: str, calls: Sequence[tuple[Any, ...]], job: Job) -> list[Any]:
-    return _map(pool, target, [(job, *call) for call in calls])
-
-
-def _map(pool: WorkerPool, target: str, calls: Sequence[tuple[Any, ...]]) -> list[Any]:
-    try:
-        return pool.map(target, calls)
-    except OutOfTime as stop:
-        remedy = "Run the same command again to go on."
-        if host.on_kaggle():
-            remedy = "To go on, add this version's output to the notebook as an input, and run it again."
-        raise OutOfTime(stop.problem, remedy) from None

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,9 +12,11 @@ from foldwise.artifacts.runs import Fit, RunFolder, RunRecord
 from foldwise.core.errors import InputError, some
 from foldwise.core.files import locked
 from foldwise.core.records import DamagedRecord
+from foldwise.data.shards.store import ShardStore
 from foldwise.runtime.job import Sources
 from foldwise.training.earlier_output import take_over
 from foldwise.training.format1 import Format1, presumed_models
+from foldwise.training.lineage import Lineage
 from foldwise.training.provenance import Provenance, changed_settings
 
 
@@ -22,6 +25,10 @@ class Claim:
     run: RunFolder
     today: Provenance
     format1: Format1
+
+    @classmethod
+    def of(cls, lineage: Lineage, recipe_keys: dict[str, Any], shards: ShardStore) -> Self:
+        return cls(lineage.own, lineage.today, Format1(lineage, recipe_keys, shards.format1_fingerprint))
 
     def take(self, record: RunRecord, resume_from: Path | None, inputs: Path) -> None:
         """Earlier work of the same run is taken from `resume_from`, or else a notebook's `inputs`."""
