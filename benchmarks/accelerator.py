@@ -11,6 +11,7 @@ from benchmarks.harness import Bench, Result, Skip, race
 from benchmarks.photos import cassava, loader_for, packed
 from benchmarks.train_state import state_for
 from foldwise.config import Config
+from foldwise.data.loader.ahead import handed_over
 from foldwise.data.shards import ShardSet
 from foldwise.device import open_device
 from foldwise.device.plan import DevicePlan, choose, environment
@@ -40,7 +41,8 @@ def _rates(config: Config, shards: ShardSet, plan: DevicePlan, steps: int) -> di
         inputs = state._inputs(next(feed.train(rows, (0,))), seed=0, rate=0.1, updates=0)
 
         def fed() -> int:
-            for step, batch in enumerate(feed.train(rows, (next(epochs),))):
+            batches = handed_over(feed.train(rows, (next(epochs),)), device.put_rows_in_thread)
+            for step, batch in enumerate(batches):
                 state.train_step(batch, step, rate=0.1, updates=step)
             device.wait()
             return len(rows)

@@ -3,6 +3,7 @@
 import gc
 from contextlib import suppress
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -62,6 +63,15 @@ def train_as_a_tpu(context, job, fit):
         return train_fit(context, job, fit)
     finally:
         context.device.plan = plan
+
+
+def train_uncompiled(context, job, fit):
+    """With device.compile=false on TorchTPU, where no step may become one program."""
+    from foldwise.device import torch_tpu_replay
+
+    plan = replace(context.device.plan, compile=False)
+    with patch.object(context.device, "plan", plan), patch.object(torch_tpu_replay, "_Program", None):
+        return train_fit(context, job, fit)
 
 
 def products(context):

@@ -80,6 +80,14 @@ def test_a_traced_step_stops_compiling_and_agrees_with_eager(pool, configure, ca
     np.testing.assert_allclose(oof_of(job).values, oof_of(eager).values, atol=1e-4)
 
 
+@pytest.mark.slow
+def test_without_compiling_it_learns_the_same(pool, configure):
+    job = job_for(configure("uncompiled", TPU, "device.compile=false", "train.ema=0.9"))
+    pool.call("xla_probes:train_uncompiled", job, FOLD_0)
+    eager, _ = train_here(configure("uncompiled eager", "train.ema=0.9"))
+    np.testing.assert_allclose(oof_of(job).values, oof_of(eager).values, atol=1e-4)
+
+
 def test_a_run_moves_from_the_cpu_to_the_chip_and_back(pool, configure, capsys):
     def stop_at(phase):
         heartbeat = Heartbeat(lambda beat: setattr(heartbeat, "asked_to_stop", beat.phase == phase))
