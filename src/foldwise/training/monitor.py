@@ -29,14 +29,17 @@ class Monitor:
 
     @contextmanager
     def timing(self, name: str, *, may_compile: bool = False) -> Iterator[None]:
-        """Add the block's time to `name`, but for what it spends compiling."""
-        compiling, started = self._compile_seconds(may_compile), time.perf_counter()
+        """Add the block's time to `name`, but for what it spends compiling or in an inner block."""
+        compiling, started = self._compile_seconds(may_compile), self._uncounted()
         try:
             yield
         finally:
             compiled = self._compile_seconds(may_compile) - compiling
-            self.seconds[name] += max(time.perf_counter() - started - compiled, 0.0)
+            self.seconds[name] += max(self._uncounted() - started - compiled, 0.0)
             self.seconds["compile"] += compiled
+
+    def _uncounted(self) -> float:
+        return time.perf_counter() - sum(self.seconds.values())
 
     def _compile_seconds(self, asked: bool) -> float:
         counters = self._context.device.counters() if asked else None

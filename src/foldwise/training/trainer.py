@@ -136,7 +136,8 @@ class Trainer:
             marked=self._fold_data.positives,
             start_step=self._step,
         )
-        batches = handed_over(batches, self._context.device.put_rows_in_thread)
+        put = self._context.device.put_rows_in_thread
+        batches = handed_over(batches, put, lambda: self._monitor.timing("step"))
         self._loader(min(epoch + 1, self._train.epochs - 1))  # A new size's workers start meanwhile.
         self._monitor.settle()
         while self._step < self._steps:

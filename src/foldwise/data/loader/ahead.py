@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +13,15 @@ from foldwise.data.batch import Batch
 _IN_THE_BUFFER = ("images", "targets", "effects")
 
 
-def handed_over(batches: Iterator[Batch], put: Callable[[np.ndarray], Any] | None) -> Iterator[Batch]:
+def handed_over(
+    batches: Iterator[Batch],
+    put: Callable[[np.ndarray], Any] | None,
+    waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
+) -> Iterator[Batch]:
     """The same batches, with all that lay in the loader's buffer on the device. Without `put`, as they are.
 
-    Only the copy is the thread's. Waiting for the loader, and its failures, stay with the caller.
+    Only the copy is the thread's. Waiting for the loader, and its failures, stay with the caller. A wait
+    for the copy is made inside `waiting`, so that it need not be blamed on the loader.
     """
     if put is None:
         yield from batches
@@ -31,6 +37,7 @@ def handed_over(batches: Iterator[Batch], put: Callable[[np.ndarray], Any] | Non
             copying = thread.submit(copy, batch)
             if ready:
                 yield ready
-            ready = copying.result()  # Asking for the next batch gives this one's buffer back.
+            with waiting():  # Asking for the next batch gives this one's buffer back.
+                ready = copying.result()
         if ready:
             yield ready
