@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 import cv2
@@ -69,7 +70,7 @@ def measure(bench: Bench) -> list[Result]:
 
 def wrong_labels(bench: Bench) -> Result:
     """The peer is a logistic regression on the same embeddings, over five folds."""
-    with redirect_stdout(None), Session(config := _config(bench, bench.need("beans"))) as session:
+    with redirect_stdout(StringIO()), Session(config := _config(bench, bench.need("beans"))) as session:
         frozen, embeddings = _embedded(session)
     if not bench.quick and frozen.config.model.name != config.audit.model:
         raise Skip(f"cannot get {config.audit.model}")
@@ -103,7 +104,7 @@ def copies(bench: Bench) -> list[Result]:
         shutil.copytree(bench.need("beans"), bench.scratch / "planted", copy_function=shutil.copyfile)
     )
     planted = _plant(root, np.random.default_rng(_SEEDS[0]))
-    with redirect_stdout(None):
+    with redirect_stdout(StringIO()):
         listed = pd.read_csv(foldwise.audit(_config(bench, root))["copies"])
     pairs = set(map(frozenset, zip(listed["id"], listed["copy"], strict=True)))
     found = Counter(edit for pair, edit in planted.items() if pair in pairs)

@@ -84,6 +84,12 @@ def test_each_head_is_judged_on_the_rows_that_have_its_label():
     assert sorted(table.index) == [*range(120), *range(130, ROWS)]
 
 
+def test_of_several_amounts_the_doubted_one_is_named():
+    amounts = np.hstack([AMOUNTS] * 5 + [spoiled(100 + AMOUNTS)])
+    table = suspects(task_of("regression", "rmse", outputs=tuple("abcdef")), amounts).table
+    assert table.loc[0, ["given", "about"]].tolist() == ["102", "f"]
+
+
 def test_a_slipped_decimal_point_comes_first():
     amounts = 100 + 10 * AMOUNTS
     amounts[17] *= 1000

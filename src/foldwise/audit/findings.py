@@ -67,7 +67,9 @@ class Audit:
         has_masks = target_for(competition.task).has_masks
         if table.empty:
             cause = "masks are judged by a trained run. Run `make train`, then audit again"
-            return Finding(sentences=[f"No label was judged: {cause if has_masks else 'too few groups'}."])
+            return Finding(
+                sentences=[f"No label was judged: {cause if has_masks else 'it takes two groups'}."]
+            )
         likely = int((table["doubt"] > _LIKELY).sum())
         verdict = "masks are far from the prediction" if has_masks else "labels are likely wrong"
         sentences = [
@@ -174,7 +176,7 @@ class Audit:
         if target.has_masks:
             oof = self.runs[next(iter(self.suspects.runs))].take(self.competition.ids[[row]])
             picture = target.overlay(picture, self.competition.labels[row], oof.values[0], None)
-        head = f"{about}: " * target.has_heads
+        head = f"{about}: " * (len(target.task.outputs) > 1 and not (target.has_classes or target.has_spread))
         return self._picture(row, head + given, f"{likelier} (doubt {doubt:.2f})", picture)
 
     def _picture(self, row: int, caption: str, remark: str = "", image: np.ndarray | None = None) -> Picture:

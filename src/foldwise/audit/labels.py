@@ -57,7 +57,7 @@ def find_suspects(
         own = labels.columns(part.columns)
         rows = np.flatnonzero(~own.unlabelled)
         rows = rows[part.target.teaches(own.take(rows))]
-        if len(np.unique(groups[rows])) < _FEWEST_GROUPS:
+        if len(np.unique(groups[rows])) < 2:
             continue
         head = _Head(part.target, own.take(rows), groups[rows])
         opinion = head.probed(features[rows])
@@ -111,13 +111,16 @@ class _Head:
         return found
 
     def table(self, opinion: Opinion, name: str) -> pd.DataFrame:
-        doubts, given, likelier = self.doubts(opinion.likelihoods), [], []
+        target, doubts, given, likelier = self.target, self.doubts(opinion.likelihoods), [], []
+        worst, has_several = doubts.argmax(axis=1), doubts.shape[1] > 1
         for rows in self._batches(len(self.labels)):
-            for labels, values in zip(self.labels[rows], dense(opinion.values[rows]), strict=True):
-                given.append(self.target.captions(labels, values)[0])
-                likelier.append(self.target.captions(values, values)[0])
-        names = self.target.task.outputs if doubts.shape[1] > 1 else [name]
-        return _table(given, likelier, doubts.max(axis=1), np.array(names, object)[doubts.argmax(axis=1)])
+            labels, values = self.labels[rows], dense(opinion.values[rows])
+            if has_several and not target.has_classes:  # Of several amounts, only the doubted one is shown.
+                labels, values = (np.take_along_axis(one, worst[rows, None], 1) for one in (labels, values))
+            given += [target.captions(one, one)[0] for one in labels]
+            likelier += [target.captions(one, one)[0] for one in values]
+        names = np.array(target.task.outputs if has_several else [name], object)
+        return _table(given, likelier, doubts.max(axis=1), names[worst])
 
     def _fitted(self, features: np.ndarray, trust: np.ndarray) -> Opinion:
         target, parts = self.target, []
