@@ -23,7 +23,9 @@ def profile(rows, side, **fields):
 
 
 LEAVES = profile(836, 500)
-MASKS = profile(1600, 101, outputs=1, has_masks=True, has_classes=False, is_photo=False, empty_share=0.4)
+MASKS = profile(
+    1600, 101, outputs=1, has_masks=True, has_classes=False, is_photo=False, empty_share=0.4, thickness=0.45
+)
 VOLUMES = profile(1200, 48, outputs=1, items=24, is_volume=True, is_photo=False)
 
 

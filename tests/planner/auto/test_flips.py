@@ -53,3 +53,9 @@ def test_masks_that_keep_to_the_bottom_are_not_turned_over(order):
 def test_the_sample_holds_the_rare_class():
     strata = np.eye(2, dtype=bool)[(np.arange(1000) % 50 == 0).astype(int)]
     assert strata[flips.balanced_rows(strata, 100)].sum(0).tolist() == [80, 20]
+
+
+def test_layers_have_a_grain_and_specks_have_none():
+    specks = np.random.default_rng(0).random((20, 1, 32, 32, 1))
+    layers = specks + np.arange(32)[:, None, None] % 2
+    assert (flips.have_a_grain(layers), flips.have_a_grain(specks)) == (True, False)

@@ -1,5 +1,7 @@
 """Whole commands on a made-up machine and clock."""
 
+from pathlib import Path
+
 import pytest
 from simulated import CPU, GPU, LEAVES, MASKS, TPU, VOLUMES, Killed, World, profile, situation
 
@@ -148,3 +150,10 @@ def test_the_screening_overrules_the_rules_of_thumb_only_beyond_noise(path):
 def test_features_without_skill_send_the_time_to_fine_tuning(path):
     plan = World(situation(), merit=lambda choice: 0.3 if choice.frozen else 0.9).play(path)
     assert not plan.trials[3].choice.frozen
+
+
+def test_a_stored_plan_goes_on(path):
+    stored = Plan.load(Path(__file__).parents[2] / "formats/format2/auto/plan.json")
+    plan = World(situation(stored.data, seconds=600)).play(path, stored)
+    assert [trial.settings for trial in plan.trials[:2]] == [trial.settings for trial in stored.trials]
+    assert len(plan.trials) > 2

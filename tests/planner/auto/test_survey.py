@@ -33,9 +33,7 @@ def surveyed(columns=None, **task):
     pd.DataFrame({"id": IDS} | (columns or {"label": np.arange(ROWS) % 2})).to_csv(
         "root/train.csv", index=False
     )
-    config = load_config(
-        {"task": {"root": "root", **task}, "folds": {"count": 2}, "device": {"compile": True}}
-    )
+    config = load_config({"task": {"root": "root", **task}, "folds": {"count": 2}})
     (survey := Survey(config, Session(config))).read_tables()
     data = survey.look(CPU, 600, StillClock())
     return survey.settings, data

@@ -73,7 +73,7 @@ class Forecaster:
         trained, answered = data.rows - data.fold_rows, data.fold_rows + data.test_rows
         fold = 1 + 2 * timing.build + answered * _row_seconds(data)
         if frozen:
-            head = trained * (1e-3 + 4e-6 * data.outputs * (not data.has_gallery))
+            head = 2 + trained * (1e-3 + 4e-6 * data.outputs * (not data.has_gallery))
             once = 2 * timing.build + timing.compile
             cost = Cost(once, fold + head, 0, predict * (data.rows + data.test_rows) / machine.lanes)
         else:

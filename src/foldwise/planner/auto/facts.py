@@ -35,6 +35,8 @@ class DataProfile(BaseModel, frozen=True):
     has_masks: bool = False
     empty_share: float = 0.0
     """Of the rows, for masks."""
+    thickness: float = 0.0
+    """A typical mask's mean run, as a share of the image's side."""
     has_rare_positives: bool = False
     """And a metric that does not mind if they are drawn more often."""
     metric: str = ""

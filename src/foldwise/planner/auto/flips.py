@@ -24,7 +24,7 @@ _SIDE, _DEPTH = 32, 4
 _SURE = 3.0
 """Standard errors."""
 _FEWEST_ROWS, _MOST_STRATA = 20, 30
-_MASK_GRID, _MASK_OVERLAP = 4, 0.88
+_MASK_GRID, _ONE_SIDED, _GRAIN = 4, 0.3, 0.15
 
 
 def balanced_rows(strata: Cells, count: int) -> np.ndarray:
@@ -94,15 +94,26 @@ def _is_surely_positive(values: np.ndarray) -> bool:
     return bool(values.mean() * np.sqrt(len(values)) > _SURE * values.std())
 
 
+def have_a_grain(thumbnails: np.ndarray) -> bool:
+    """Whether edges run mostly one way, as in a street or in layers of rock, and not as seen from above."""
+    down, across = (np.abs(np.diff(thumbnails, axis=axis)).mean((1, 2, 3, 4)) + 1e-6 for axis in (2, 3))
+    leaning = np.log(down / across)
+    return abs(leaning.mean()) > _GRAIN and _is_surely_positive(leaning * np.sign(leaning.mean()))
+
+
 def mask_verdicts(masks: np.ndarray, flips: Iterable[Flip]) -> Verdicts:
     """A mask moves with its image, so a flip does harm only where a class keeps to one side."""
-    means = np.mean([[_coarse(mask) for mask in row] for row in masks], axis=0).transpose(1, 2, 0)
-    totals = means.sum((0, 1))
+    grids = np.array([[_coarse(mask) for mask in row] for row in masks]).transpose(1, 0, 2, 3)[..., None]
 
-    def is_even(flip: Flip) -> bool:
-        return bool((np.minimum(means, MOVES[flip](means)).sum((0, 1)) >= _MASK_OVERLAP * totals).all())
+    def is_sided(own: np.ndarray, flip: Flip) -> bool:
+        """Whether a flip moves most masks the same way, and not as many one way as the other."""
+        moves = (own - MOVES[flip](own)).reshape(len(own), -1)
+        sides = np.sign((moves * (moves.sum(0) - moves)).sum(1))[
+            np.abs(moves).sum(1) > 0.2 * own.sum((1, 2, 3))
+        ]
+        return len(sides) > 0 and sides.mean() > _ONE_SIDED and _is_surely_positive(sides)
 
-    return {flip: "keeps" if is_even(flip) else "changes" for flip in flips}
+    return {flip: "changes" if any(is_sided(own, flip) for own in grids) else "keeps" for flip in flips}
 
 
 def _coarse(mask: Mask) -> np.ndarray:

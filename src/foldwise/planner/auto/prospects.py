@@ -92,7 +92,8 @@ class Situation:
             cached = max((other.views for other in alike if other.size == choice.size), default=0)
             views = max(choice.views - cached, 0) * self.stated.crops
             return cost.once + views * cost.view + self._rounds(folds, done) * cost.fold
-        each = cost.fold + choice.epochs * cost.epoch + choice.views * cost.view
+        epochs = self.recipes.full_epochs(self.backbones[choice.backbone], choice.size, choice.epochs)
+        each = cost.fold + epochs * cost.epoch + choice.views * cost.view
         return cost.once + self._rounds(folds, done) * each
 
     def promise(self, choice: Choice, folds: int) -> float:
@@ -131,7 +132,7 @@ class Situation:
 
     def _tuned(self, plain: Choice, counts: list[int], seconds: float, a_fold: float) -> Iterator[Prospect]:
         cost, allowed = self.cost(plain), self.recipes.view_counts(self.input(plain))
-        best = self.recipes.best_epochs(self.backbones[plain.backbone])
+        best = self.recipes.best_epochs(backbone := self.backbones[plain.backbone])
         kin = [trial for trial in self.trials if trial.choice.family == plain.family]
         smaller = [t.name for t in kin if t.done == self.folds and t.choice.size < plain.size]
         inherited = {"seed": len(kin), "start": smaller[-1] if smaller and self._can_inherit else None}
@@ -139,7 +140,8 @@ class Situation:
             each = min((seconds - cost.once) / self._rounds(folds, 0), a_fold) - cost.fold
             training = min(each, best * cost.epoch)
             views = max(v for v in allowed if v == allowed[0] or v * cost.view <= _TTA_SHARE * training)
-            epochs = int(min((each - views * cost.view) / cost.epoch, best))
+            affordable = (each - views * cost.view) / cost.epoch
+            epochs = min(self.recipes.epochs_within(backbone, plain.size, affordable), best)
             if epochs >= (self.stated.epochs or 1):
                 choice = plain.model_copy(update={"epochs": epochs, "views": views} | inherited)
                 yield Prospect(

@@ -16,6 +16,7 @@ _GMACS_A_CORE = 400
 """A batch of this much work fits in 16 GB."""
 _TTA = {views: name for name, views in VIEWS.items()}
 _PRETRAINING_SIDE = 224
+_GROWTH, _FEWEST_TO_GROW, _COST_OF_GROWING = [0.5, 0.75], 6, 0.7
 
 
 class Input(NamedTuple):
@@ -51,9 +52,29 @@ class Recipes:
 
     def best_epochs(self, backbone: Backbone) -> int:
         """Fewer for more rows, and more where much is learned afresh."""
-        afresh = self.data.has_masks or self.data.has_gallery or not backbone.pretrained
+        afresh = 3 if self.data.has_masks else 2.5 if self.data.has_gallery or not backbone.pretrained else 1
         usual = min(max(10 * (5000 / self.data.rows) ** 0.25, 4), 30)
-        return self.stated.epochs or round(usual * (2.5 if afresh else 1))
+        return self.stated.epochs or round(usual * afresh)
+
+    def can_grow(self, backbone: Backbone, size: int) -> bool:
+        """Whether early epochs may be smaller. A CPU saves most by it, and has nothing to compile again."""
+        is_fixed = (
+            backbone.is_stated
+            or backbone.attention
+            or self.stated.shape
+            or self.stated.has("train.progressive")
+        )
+        return not (is_fixed or self.machine.is_accelerator) and 96 <= size <= _SIZES[-1]
+
+    def full_epochs(self, backbone: Backbone, size: int, epochs: int) -> float:
+        """How many epochs at the full size cost as much."""
+        return epochs * (
+            _COST_OF_GROWING if epochs >= _FEWEST_TO_GROW and self.can_grow(backbone, size) else 1
+        )
+
+    def epochs_within(self, backbone: Backbone, size: int, full_epochs: float) -> int:
+        growing = int(full_epochs / _COST_OF_GROWING)
+        return growing if growing >= _FEWEST_TO_GROW and self.can_grow(backbone, size) else int(full_epochs)
 
     def input(self, backbone: Backbone, size: int) -> Input:
         data, stated = self.data, self.stated
@@ -132,6 +153,8 @@ class Recipes:
             "train.lr": float(f"{lr:.2g}"),
             "augment.transforms": self._transforms(seen),
         }
+        if self.full_epochs(backbone, choice.size, choice.epochs) < choice.epochs:
+            keys["train.progressive"] = _GROWTH
         if backbone.lr < 5e-4:
             keys |= {"train.head_lr": 1e-3, "train.clip_norm": 1.0}
         keys |= {} if backbone.pretrained else {"train.weight_decay": 0.05}
@@ -157,14 +180,15 @@ class Recipes:
     def _for_masks(self, backbone: Backbone, choice: Choice) -> dict[str, Any]:
         keys: dict[str, Any] = {}
         if ":" not in backbone.name:  # A plug-in brings its own decoder.
-            keys["model.decoder"] = {
-                "name": "unet",
-                "args": {"width": 16 if self.machine.is_accelerator else 8},
-            }
+            # A decoder's finest levels take a third of a CPU's step, and add little to a thick shape.
+            stride = 1 if self.machine.is_accelerator else 4 if self.data.thickness * choice.size >= 24 else 2
+            keys["model.decoder"] = {"name": "unet", "args": {"width": max(16, 8 * stride), "stride": stride}}
             keys |= {"model.presence": True} if self.data.empty_share >= 0.1 else {}
         if choice.size < 160 and backbone.name.startswith("resnet"):
             # The last stage has most of the weights, and would see a handful of places.
             keys["model.args.out_indices"] = [0, 1, 2, 3]
         if self.data.metric in ("iou", "mean_precision"):
-            keys["train.loss"] = "bce+lovasz"
+            has_presence = "model.presence" in keys and not self.stated.has("model.presence")
+            args = {"elu": True} | ({"empty": 0.15} if has_presence else {})
+            keys["train.loss"] = {"name": "bce+lovasz", "args": args}
         return keys

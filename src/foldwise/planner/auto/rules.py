@@ -10,7 +10,7 @@ from foldwise.planner.auto.prospects import Prospect, Situation
 
 _SCREENING_SHARE, _OPENING_SHARE, _FLIPS_SHARE = 0.2, 0.08, 0.04
 """Of the budget."""
-_SHARE_OF_THE_REST = {True: 0.88, False: 0.8}
+_SHARE_OF_THE_REST = {True: 0.75, False: 0.8}
 """That a frozen run, or another, is planned to take. The remainder is for an error in its forecast."""
 _SHARE_OF_A_FOLD, _SHARE_OF_A_PILOT = 0.72, 0.2
 """A fold that overruns gives nothing, so it gets less, and much less while the pace is not known."""

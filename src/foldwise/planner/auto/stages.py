@@ -34,6 +34,7 @@ _GMACS_A_TIMED_STEP = 25
 _KEPT_BY_EMBEDDINGS, _KEPT_BY_THUMBNAILS, _KEPT_BY_BOTH, _KEPT_IN_VOLUMES = 0.85, 0.7, 0.45, -0.2
 """The share of its skill that a flip must leave a model. Thumbnails lose half of it to a mere horizon, so
 beside embeddings they only veto. Aligned scans lose some to any flip, and only a sided label reverses it."""
+_ROWS_FOR_THE_GRAIN = 100
 _BITS: dict[Flip, int] = {"HorizontalFlip": 1, "VerticalFlip": 2, "Transpose": 4}
 
 
@@ -97,10 +98,17 @@ class RealStages:
         asked += ["ItemFlip"] if data.is_volume else ["Transpose"] if data.height == data.width else []
         labels = competition.labels.take(competition.train)
         strata = target_for(competition.task).strata(labels.cells, data.folds)[1]
-        if labels.masks is not None:
-            found = [flips.mask_verdicts(labels.masks[:: max(len(labels) // 1500, 1)], asked)]
+        rows = flips.balanced_rows(
+            strata, min(step.rows, _ROWS_FOR_THE_GRAIN) if data.has_masks else step.rows
+        )
+        rows, small = self._thumbnails(rows)
+        if labels.masks is None:
+            found = self._verdicts(step, rows, small, asked) if len(rows) else []
         else:
-            found = self._verdicts(step, flips.balanced_rows(strata, step.rows), asked)
+            if len(rows) and flips.have_a_grain(small):
+                console.say("Only HorizontalFlip is considered: the images have an up and a down.")
+                asked = asked[:1]
+            found = [flips.mask_verdicts(labels.masks[:: max(len(labels) // 1500, 1)], asked)]
         safe, unknown = list[Flip](), "unknown" if data.is_volume else "keeps"
         for flip in asked:
             verdicts = {each[flip] for each in found if flip in each}
@@ -114,13 +122,18 @@ class RealStages:
                 console.say(f"No {flip}: nothing shows that it keeps the labels.")
         return tuple(safe)
 
-    def _verdicts(self, step: CheckFlips, rows: np.ndarray, asked: list[Flip]) -> list[Verdicts]:
+    def _thumbnails(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those of `rows` that can be read, and their pixels."""
+        files = self.session.shard_store.files
+        read = zip(rows, files.map(lambda _, image: flips.thumbnail(image), rows.tolist(), 64), strict=True)
+        found = {row: image for row, image in read if isinstance(image, np.ndarray)}
+        return np.array(list(found), np.int64), np.array(list(found.values()))
+
+    def _verdicts(
+        self, step: CheckFlips, rows: np.ndarray, small: np.ndarray, asked: list[Flip]
+    ) -> list[Verdicts]:
         """By thumbnails, which see sides well, and by embeddings, which see the labels well."""
         session = self.session
-        read = list(session.shard_store.files.map(lambda _, image: flips.thumbnail(image), rows.tolist(), 64))
-        if not len(rows := rows[[isinstance(each, np.ndarray) for each in read]]):
-            return []
-        small = np.stack([each for each in read if isinstance(each, np.ndarray)])
         labels, folds = dense(session.competition.labels.take(rows).cells), session.folds.folds[rows]
 
         def judged(plain: np.ndarray, flipped: dict[Flip, np.ndarray], least: float) -> Verdicts:

@@ -1,5 +1,6 @@
 """Look at the data once: what all runs need to be told about it, and its profile."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -69,8 +70,6 @@ class Survey:
         started, read = clock.now(), _sample(self.session.shard_store.files, _TIMED, 320)
         seconds = (clock.now() - started) / len(read)
         self._find_copies(seconds * len(competition.ids) <= _HASHING_SHARE * budget)
-        if not machine.is_accelerator:
-            self.choose({"device.compile": False})  # Its trial takes minutes, and seldom wins them back.
         return _profile(self.session, read, seconds)
 
     def _find_copies(self, has_time: bool) -> None:
@@ -138,10 +137,17 @@ def _profile(session: Session, read: list[tuple[int, int, bool]], read_seconds: 
         has_gallery=target.has_gallery,
         has_masks=target.has_masks,
         empty_share=float((labels[:].astype(float) == 0).mean()) if target.has_masks else 0,
+        thickness=_thickness(labels.masks),
         has_rare_positives=bool(is_binary and minds_only_order and 0 < labels.mean()[0] < _RARE),
         metric=session.metric.name,
         read_seconds=read_seconds,
     )
+
+
+def _thickness(masks: np.ndarray | None) -> float:
+    drawn = [] if masks is None else [mask for mask in masks.flat if mask.area]
+    shares = [2 * mask.area / len(mask.edges) / math.sqrt(math.prod(mask.shape)) for mask in drawn]
+    return min(float(np.median(shares)), 1.0) if shares else 0.0
 
 
 def in_words(data: DataProfile) -> str:
