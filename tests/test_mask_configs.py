@@ -192,3 +192,8 @@ def _interrupt_after_an_epoch(trainer):
     if trainer._history:
         raise KeyboardInterrupt
     return True
+
+
+def test_masks_grow_with_their_images_from_epoch_to_epoch(tmp_path):
+    _, result = train_here(miniature("salt-small", tmp_path, *PIXELWISE, "train.epochs=6", count=24))
+    assert result.history[-1].loss < 0.8 * result.history[0].loss
