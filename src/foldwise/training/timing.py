@@ -43,8 +43,8 @@ def time_recipe(context: WorkerContext, recipe: Recipe, competition: Competition
     train = (
         _timed(lambda: state.train_step(batch, 0, rate=0.0, updates=0), device) if trains else _Timed(0, 0)
     )
-    each = (step.steady / recipe.train.batch_size for step in (predict, train))
-    return Speed(*each, build=build, compile=predict.extra + train.extra)
+    whole = recipe.train.batch_size
+    return Speed(predict.steady / whole, train.steady / whole, build, predict.extra + train.extra)
 
 
 class _Timed(NamedTuple):

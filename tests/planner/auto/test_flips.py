@@ -42,8 +42,8 @@ def test_labels_that_cannot_be_predicted_prove_nothing():
 
 @pytest.mark.parametrize("order", ["columns", "rows"])
 def test_masks_that_keep_to_the_bottom_are_not_turned_over(order):
-    masks = np.empty((10, 1), object)
-    for row in range(10):
+    masks = np.empty((15, 1), object)
+    for row in range(15):
         pixels = np.zeros((40, 60), bool)
         pixels[20 + row :] = row > 0
         masks[row, 0] = Mask.of(pixels, order)

@@ -25,6 +25,8 @@ _SURE = 3.0
 """Standard errors."""
 _FEWEST_ROWS, _MOST_STRATA = 20, 30
 _MASK_GRID, _ONE_SIDED, _GRAIN = 4, 0.3, 0.15
+_EVENLY = np.arange(1000) * 0.6180339887 % 1
+"""By the golden ratio, which falls in step with no length of run."""
 
 
 def balanced_rows(strata: Cells, count: int) -> np.ndarray:
@@ -122,7 +124,7 @@ def _coarse(mask: Mask) -> np.ndarray:
     grid = np.zeros((_MASK_GRID, _MASK_GRID))
     if mask.area:
         passed = (mask.edges[1::2] - mask.edges[::2]).cumsum()
-        numbers = np.random.default_rng(0).integers(mask.area, size=500)
+        numbers = (_EVENLY * mask.area).astype(np.int64)
         runs = np.searchsorted(passed, numbers, "right")
         line, place = np.divmod(mask.edges[2 * runs + 1] - (passed[runs] - numbers), length)
         cells = ((2 * place + 1) * _MASK_GRID // (2 * length), (2 * line + 1) * _MASK_GRID // (2 * lines))

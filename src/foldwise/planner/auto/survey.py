@@ -97,7 +97,7 @@ def _sample(files: ImageFiles, count: int, size: int) -> list[tuple[int, int, bo
 
     def facts(_: bytes, image: np.ndarray) -> tuple[int, int, bool]:
         is_rgb = image.dtype == np.uint8 and image.shape[-1] == 3
-        return *image.shape[-3:-1], is_rgb and bool((image[..., 0] != image[..., 2]).any())
+        return image.shape[-3], image.shape[-2], is_rgb and bool((image[..., 0] != image[..., 2]).any())
 
     source = files.sources[0]
     if not len(present := np.flatnonzero(source.sizes >= 0)):
