@@ -8,7 +8,7 @@ def lost_core():
     from foldwise.device.xla import XlaDevice
 
     put_rows = XlaDevice.put_rows
-    XlaDevice.put_rows = lambda self, array: put_rows(self, array[:1].repeat(len(array), 0))
+    XlaDevice.put_rows = lambda self, array: put_rows(self, array[[0] * len(array)])
 
 
 def frozen_statistics():
