@@ -13,6 +13,7 @@ from unittest import mock
 
 import albumentations as A
 import numpy as np
+import psutil
 import torch
 
 from benchmarks import notebook
@@ -57,17 +58,25 @@ def training(bench: Bench) -> list[Result]:
 
 
 def doctors_figure(bench: Bench) -> list[Result]:
-    """Three times, each with a new loader at the shipped batch, between two of row `feed`'s figures."""
+    """Row `feed`'s loader runs meanwhile, since a shared CPU's speed drifts by more than the margin."""
     config, raw = cassava("loader.workers=1"), packed(bench)
     recipe, rows = cassava("train.batch_size=128").recipe, np.arange(len(raw))
-    with loader_for(raw, config) as feed:
-        contender = {"raw": _epochs(feed, len(raw), 3)}
-        doctors, around = [], [_race(bench, contender)["raw"]]
+    doctors, ours = [], []
+    with loader_for(raw, config) as feed, ThreadPoolExecutor(1) as thread:
+        work, worker = _epochs(feed, len(raw), 4), psutil.Process(*feed.pids)
+
+        def cpu_seconds() -> float:
+            return time.thread_time() + sum(worker.cpu_times()[:2])
+
+        work()
         for _ in range(1 if bench.quick else 3):
-            speed = feed_speed(raw, rows, recipe, config.loader, effects_on_device=True)
-            doctors.append(speed.images_per_core_second)
-            around.append(_race(bench, contender)["raw"])
-    ours = np.mean([around[:-1], around[1:]], 0)
+            doctor = thread.submit(feed_speed, raw, rows, recipe, config.loader, effects_on_device=True)
+            rates: list[float] = []
+            while not (rates and doctor.done()):
+                start = cpu_seconds()
+                rates.append(work() / (cpu_seconds() - start))
+            doctors.append(doctor.result().images_per_core_second)
+            ours.append(np.median(rates))
     gap = 100 * float(np.abs(np.divide(doctors, ours) - 1).max())
     detail = " and ".join(", ".join(f"{rate:.0f}" for rate in rates) for rates in (doctors, ours))
     what = "the doctor's figure for the feed: the widest gap of three"
