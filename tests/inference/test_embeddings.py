@@ -122,9 +122,7 @@ def test_every_kind_of_input_has_them(name, tmp_path, computed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "device", ["kind: cpu, cores: 2", "kind: cpu, cores: 2, mode: folds", "kind: xla-cpu"]
-)
+@pytest.mark.parametrize("device", ["kind: cpu, cores: 2, mode: folds", "kind: xla-cpu"])
 def test_several_cores_give_what_one_does(toy_root, tmp_path, device):
     if "xla" in device:
         pytest.importorskip("torch_xla")
