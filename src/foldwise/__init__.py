@@ -20,6 +20,8 @@ from typing import TYPE_CHECKING, Any
 # Python binds a subpackage to its name here when it is first imported. Doing that now lets the verbs of
 # the same names, defined below, keep them.
 import foldwise.audit
+import foldwise.audit
+import foldwise.audit
 import foldwise.doctor
 import foldwise.report
 import foldwise.selftest  # noqa: F401
@@ -33,6 +35,8 @@ __version__ = "0.1.0"
 __all__ = [
     "FoldwiseError",
     "InputError",
+    "audit",
+    "audit",
     "audit",
     "auto",
     "bundle",
@@ -128,6 +132,16 @@ def rehearse(config: ConfigSource, *overrides: str) -> dict[str, Any]:
 def doctor(config: ConfigSource, *overrides: str, target: str | None = None) -> dict[str, Any]:
     """Run a few real steps and say what would waste the device."""
     return _command("doctor", config, overrides, target=target)
+
+
+def audit(config: ConfigSource, *overrides: str) -> dict[str, Any]:
+    """Look for wrong labels, copies, and a test set unlike the training set."""
+    return _command("audit", config, overrides)
+
+
+def audit(config: ConfigSource, *overrides: str) -> dict[str, Any]:
+    """Look for wrong labels, copies, and a test set unlike the training set."""
+    return _command("audit", config, overrides)
 
 
 def audit(config: ConfigSource, *overrides: str) -> dict[str, Any]:
