@@ -20,8 +20,6 @@ from typing import TYPE_CHECKING, Any
 # Python binds a subpackage to its name here when it is first imported. Doing that now lets the verbs of
 # the same names, defined below, keep them.
 import foldwise.audit
-import foldwise.audit
-import foldwise.audit
 import foldwise.doctor
 import foldwise.report
 import foldwise.selftest  # noqa: F401
@@ -35,8 +33,6 @@ __version__ = "0.1.0"
 __all__ = [
     "FoldwiseError",
     "InputError",
-    "audit",
-    "audit",
     "audit",
     "auto",
     "bundle",

@@ -101,7 +101,9 @@ def test_fine_tuning_starts_from_a_probes_head(toy_root, tmp_path):
     assert head_of(tuned).allclose(head_of(probe), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["aptos", "petfinder", "bengali", "osic"])
+@pytest.mark.parametrize(
+    "name", ["aptos", "petfinder", "bengali", pytest.param("osic", marks=pytest.mark.slow)]
+)
 def test_the_bundle_gives_what_the_cache_did(name, monkeypatch):
     """Grades, amounts with table columns, heads, and volumes with an uncertainty."""
     root, options = Path("root"), [*SMALL, PROBE, "model.probe.weight_decay=1"]

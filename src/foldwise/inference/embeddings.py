@@ -158,10 +158,10 @@ class Embedder:
         weights = hashlib.sha256()
         for name, tensor in sorted(backbone_part(self.weights).items()):
             weights.update(name.encode())
-            weights.update(tensor.contiguous().flatten().view(torch.uint8).numpy())
+            weights.update(tensor.contiguous().flatten().view(torch.uint8).numpy().data)
         spec, options = self.spec, self.spec.image_options
-        name = spec.model.name if spec.source is None else [spec.source, spec.model.name.rpartition(":")[2]]
-        code = name, content_key([spec.model.name, getattr(options, "hook", None)])
+        which = spec.model.name if spec.source is None else [spec.source, spec.model.name.rpartition(":")[2]]
+        code = which, content_key([spec.model.name, getattr(options, "hook", None)])
         model = spec.model.model_dump(
             mode="json", include={"args", "pooling", "items"}, exclude_defaults=True
         )
