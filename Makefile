@@ -34,8 +34,6 @@ bundle: ## Pack the blend for a code competition's offline rerun
 rehearse: ## Run that bundle here, and project its time and memory
 doctor: ## Say what would waste the device [TARGET=v5e-8]
 audit: ## Look for wrong labels, copies, and a test set unlike the training set
-audit: ## Look for wrong labels, copies, and a test set unlike the training set
-audit: ## Look for wrong labels, copies, and a test set unlike the training set
 runs: ## Compare the runs on the rows that they share
 auto: ## Choose and train models for a submission, within HOURS=2
 sweep: ## Train the trials of the config's sweep section [HOURS=2]

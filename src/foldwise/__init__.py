@@ -135,16 +135,6 @@ def audit(config: ConfigSource, *overrides: str) -> dict[str, Any]:
     return _command("audit", config, overrides)
 
 
-def audit(config: ConfigSource, *overrides: str) -> dict[str, Any]:
-    """Look for wrong labels, copies, and a test set unlike the training set."""
-    return _command("audit", config, overrides)
-
-
-def audit(config: ConfigSource, *overrides: str) -> dict[str, Any]:
-    """Look for wrong labels, copies, and a test set unlike the training set."""
-    return _command("audit", config, overrides)
-
-
 def selftest(*overrides: str) -> dict[str, Any]:
     """Check foldwise on this hardware, and write a page for a bug report. It takes no CONFIG."""
     return importlib.import_module("foldwise.commands.selftest").selftest(*overrides)

@@ -16,19 +16,7 @@ from foldwise.core.errors import suggest
 
 _VERBS = (
     *("download", "folds", "shards", "train", "predict", "ensemble", "run"),
-    *(
-        "submit",
-        "kernel",
-        "bundle",
-        "rehearse",
-        "doctor",
-        "audit",
-        "audit",
-        "audit",
-        "selftest",
-        "report",
-        "runs",
-    ),
+    *("submit", "kernel", "bundle", "rehearse", "doctor", "audit", "selftest", "report", "runs"),
     *("auto", "sweep"),
 )
 _OPTIONS: dict[str, dict[str, Any]] = {
