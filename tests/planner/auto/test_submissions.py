@@ -39,6 +39,7 @@ def test_a_blend_replaces_only_what_is_no_better():
 
 
 def test_choosing_among_runs_of_noise_leaves_the_score_at_chance(monkeypatch):
+    """Neither the search for weights nor the rule for replacing a submission may flatter it."""
     monkeypatch.setattr("foldwise.targets.base.Target.blend_rounds", 3)
     monkeypatch.setattr("foldwise.blending.assessment.resampled_scores", lambda *_: np.full((2, 2), 0.5))
     metric, random, reported, best = metric_called("auc"), np.random.default_rng(0), [], []
