@@ -25,6 +25,23 @@ class Tiny(nn.Module):
         return self.layers(images)
 
 
+class Caching(Tiny):
+    """Like LeViT, it derives a tensor from its weights once in eval mode, and forgets it in train()."""
+
+    kept = None
+
+    def train(self, mode=True):
+        if mode:
+            self.kept = None
+        return super().train(mode)
+
+    def forward(self, images):
+        bias = 10 * self.layers[-1].bias
+        if not self.training:
+            bias = self.kept = bias if self.kept is None else self.kept
+        return super().forward(images) + bias
+
+
 class Noise(nn.Module):
     """Its features are a fingerprint of the image, and say nothing about it."""
 

@@ -27,8 +27,13 @@ from foldwise.config.training import DeviceConfig
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime
 from foldwise.data.batch import Crop
 from foldwise.device import open_device
+from foldwise.device.plan import choose
+from foldwise.inference.fits import held_out
 from foldwise.inference.predict import EvalStep
+from foldwise.inference.tta import Views
 from foldwise.modeling.checkpoint import load_network, read_checkpoint
+from foldwise.runtime.context import WorkerContext
+from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.training.fold_data import fold_data_for
 
 RICH = (
@@ -269,3 +274,14 @@ def test_regression_predicts_in_the_targets_own_units(toy_root, tmp_path):
 def test_mistakes_get_a_message(toy_root, tmp_path, override, message):
     with pytest.raises(InputError, match=message):
         train_here(tiny_config(toy_root, tmp_path, override))
+
+
+def test_validation_sees_the_present_average_in_a_model_that_caches(toy_root, tmp_path):
+    config = tiny_config(toy_root, tmp_path, "model.name=tiny:Caching", "train={epochs: 3, ema: 0.5}")
+    job, _ = train_here(config)
+    oof = oof_of(job)
+    with WorkerContext(choose(config.device), Heartbeat()) as context:
+        saved = EvalStep.load(job.run.fit(FOLD_0).checkpoint, context.device)
+        np.testing.assert_allclose(
+            held_out(context, job, FOLD_0, saved, Views()).values, oof.values, atol=1e-6
+        )

@@ -291,6 +291,8 @@ class Trainer:
         enrol(self._context, self._job, self._fit, self._state.eval_step, self._fold_data.train)
 
     def _predict_held_out(self, observe: Observer | None = None) -> Predictions:
+        # The weights may have changed in eval mode, in which a model such as LeViT keeps what it derives.
+        self._state.eval_step.network.train()
         if self._state.spec.head.embeds:
             self._enrol()
             observe = None  # The loss takes no embeddings, and knows no new individual.
