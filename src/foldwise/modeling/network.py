@@ -199,7 +199,7 @@ def build_network(
     if start is not None:
         # The metadata branch is tied to its own encoding of the columns, which may have changed.
         load_matching(network, {key: value for key, value in start.items() if ".metadata." not in key})
-    return network
+    return network.train().eval()  # So that a model such as LeViT forgets what the trial made it cache.
 
 
 def build_segmenter(
@@ -221,7 +221,7 @@ def build_segmenter(
         )
     if start is not None:
         load_matching(network, start)
-    return network.eval()
+    return network.train().eval()
 
 
 def _library_backbone(model: ModelConfig, spec: InputSpec, weights: Weights | None) -> nn.Module:
