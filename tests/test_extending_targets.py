@@ -154,5 +154,7 @@ def test_only_targets_knows_the_kinds_by_name():
         ("data/readers/containers.py", "binary"),  # A type of Arrow's.
         ("data/folds/assign.py", "Multilabel"),  # How iterative-stratification's splitters begin.
         ("commands/selftest.py", "multiclass"),  # In the config that it writes.
+        ("planner/auto/survey.py", "segmentation"),  # The same.
+        ("blending/combiners/trees.py", "regression"),  # An objective of LightGBM's.
     }
     assert not [path for path in PACKAGE.rglob("*.html") if "task.kind" in path.read_text("utf-8")]

@@ -93,7 +93,7 @@ def test_a_slice_sees_its_neighbours_and_its_scan_stays_in_one_fold(tmp_path):
     session = Session(miniature("hippocampus", tmp_path, "task.group=null"))
     files = sorted((tmp_path / "competition/train/case2").iterdir())
     slices = np.dstack([cv2.imread(str(file), cv2.IMREAD_UNCHANGED) for file in files])
-    np.testing.assert_array_equal(session.shards.image(3), slices[..., [0, 0, 0, 1, 2]])
+    np.testing.assert_array_equal(session.shards.image(3), slices[..., [0, 0, 0, 0, 0, 1, 2, 2, 2]])
     assert np.ptp(session.folds.folds.reshape(4, 3), axis=1).max() == 0
 
 
