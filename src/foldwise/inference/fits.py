@@ -1,15 +1,17 @@
 """In a worker: one fit's predictions for the rows that it held out, and for the test rows."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from foldwise.artifacts.models import PLAIN
 from foldwise.artifacts.predictions import Predictions
-from foldwise.artifacts.runs import DeviceChoices, Fit
+from foldwise.artifacts.runs import DeviceChoices, Fit, FitFolder
 from foldwise.core import top_k
 from foldwise.core.errors import Diverged, OutOfTime
+from foldwise.core.records import DamagedRecord
 from foldwise.core.top_k import TopK, Values
 from foldwise.data.batch import steps_per_epoch
 from foldwise.inference.embeddings import Probe
@@ -27,8 +29,8 @@ def predict_fit(context: WorkerContext, job: Job, fit: Fit, requests: list[Reque
     """Write a finished fit's predictions, each file with its receipt."""
     context.heartbeat.beat("loading a checkpoint", slow=True)
     folder, competition, device = job.run.fit(fit), job.competition, context.device
-    path, choices = folder.checkpoint, DeviceChoices.find(folder.choices)
-    with device.one_model(shortcuts=bool(choices and choices.shortcuts)):
+    path = folder.checkpoint
+    with device.one_model(shortcuts=_took_shortcuts(folder)):
         model = Probe.load(context, job, path) if job.recipe.model.probe else EvalStep.load(path, device)
         for request in requests:
             try:
@@ -41,6 +43,13 @@ def predict_fit(context: WorkerContext, job: Job, fit: Fit, requests: list[Reque
                 folds = np.full(len(rows), fit.fold) if is_held_out else None
                 Predictions(competition.ids[rows], values, folds).save(file.path, competition.task)
                 file.seal()
+
+
+def _took_shortcuts(folder: FitFolder) -> bool:
+    """They change only the rounding, so a finished model predicts without a record that is damaged."""
+    with suppress(DamagedRecord):
+        return bool((choices := DeviceChoices.find(folder.choices)) and choices.shortcuts)
+    return False
 
 
 def _answer(context: WorkerContext, job: Job, model: EvalStep | Probe, request: Request) -> Values:
