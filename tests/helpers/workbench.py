@@ -99,6 +99,7 @@ def command(config, verb, *arguments, launcher=(), **variables):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(yaml.safe_dump(config.model_dump(mode="json", exclude_unset=True)))
     marked = os.environ | {"PYTHONPATH": str(Path(__file__).parent), "STARTED_FOR": str(path)} | variables
+    marked["PYTHONPATH"] += f"{os.pathsep}{Path(__file__).parents[2] / 'src'}"  # Other stacks install none.
     line = [sys.executable, *launcher, "-m", "foldwise", verb, str(path), *arguments]
     done = subprocess.run(line, env=marked, capture_output=True, text=True, timeout=900, check=False)
     mine = [

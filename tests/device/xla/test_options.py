@@ -85,6 +85,8 @@ def train_on(pool, config):
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_an_option_compiles_a_fixed_number_of_times_and_agrees_with_eager(pool, configure, name):
+    if name.startswith("transformers"):
+        pytest.importorskip("transformers")
     job, result, _ = train_on(pool, configure(name, XLA, *OPTIONS[name]))
     second_graph = job.recipe.train.accumulate > 1
     assert result.compiles <= 2 + second_graph  # Over nine steps and three validations.
