@@ -252,6 +252,7 @@ def test_damaged_predictions_are_named_and_made_again(file, capsys):
     ],
 )
 def test_a_stored_blend_is_not_sent_bundled_or_reported_once_its_inputs_change(change, cause, monkeypatch):
+    pytest.importorskip("kagglesdk")  # The other stacks have none.
     monkeypatch.setattr("foldwise.commands.submit.require_credentials", lambda: None)
     monkeypatch.setattr("foldwise.commands.submit.Kaggle", None)
     foldwise.train(CONFIG)
