@@ -6,7 +6,7 @@ of "key=value" overrides, and returns the dict that the command prints with --js
     foldwise.train("cassava", "train.epochs=3", fold=0)
 
 A run that stops for its time limit returns {"stopped": message}, with everything saved.
-These functions and the two errors are the whole public API. Every submodule is private.
+These functions, what they return and the two errors are the whole Python API. Every submodule is private.
 """
 
 from __future__ import annotations

@@ -121,7 +121,9 @@ class TaskConfig(Section):
         "dicom:PatientID takes the value from that tag of each image's header.",
     )
     kind: Kind | None = Field(
-        None, description="Inferred by default, from the labels, the sample submission and the metric."
+        None,
+        description="Inferred by default, from the labels, the sample submission and the metric. See "
+        "docs/labels.md and docs/masks.md.",
     )
     metric: Spec | None = Field(None, description="The competition's metric. The default follows the kind.")
     bounds: Bounds | None = Field(

@@ -217,7 +217,9 @@ class DeviceConfig(Section):
         "auto", "TPU cores, GPUs or CPU processes. Not getting this many is an error. xla-cpu defaults to 8."
     )
     precision: Literal["auto", "bf16", "fp16", "fp32"] = _key(
-        "auto", "`auto` is bf16 on XLA and on GPUs that have it, fp16 on other GPUs, and fp32 on the CPU."
+        "auto",
+        "`auto` is bf16 on XLA and on GPUs that have it, fp16 on other GPUs, and fp32 on a CPU unless a long "
+        "run is clearly quicker in bf16.",
     )
     mode: Literal["data", "folds"] = _key("data", "`data`: all cores on one fold. `folds`: one fold a core.")
     fill_cores: bool = _key(False, "With `mode: folds`, train extra seeds on cores that would be idle.")
