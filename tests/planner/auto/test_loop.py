@@ -41,6 +41,11 @@ def test_it_submits_early_uses_the_time_and_ends_inside_it(path, data, machine, 
     assert Plan.load(path) == world.planner.plan
 
 
+@pytest.mark.parametrize("seconds", [900, 1200, 1500])
+def test_the_last_minutes_are_not_spent_on_a_hopeless_run(path, seconds):
+    assert min(trial.choice.size for trial in World(situation(seconds=seconds)).play(path).trials) >= 96
+
+
 def test_the_first_run_corrects_the_forecast_for_the_next(path):
     def work(slowness):
         plan = World(situation(MASKS, CPU, 1800), slowness).play(path)

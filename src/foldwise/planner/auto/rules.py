@@ -18,6 +18,8 @@ _SCREENING_SIZES = 96, 224
 _FLIP_ROWS = 300, 1500
 _WORTH_BLENDING, _ALIKE, _PROGRESS = 3.0, 0.6, 0.2
 """In points: how far a run may lag the best, within what two count as repeats, and the least gain."""
+_WORTH_TRYING = 8.0
+"""How far the first fine-tuned run may lag. Only a result can show that the rules underrate it."""
 _MOST_REPEATS = 3
 _LEAST_SECONDS = 2.0
 
@@ -174,8 +176,9 @@ def _is_new(now: Situation, prospect: Prospect) -> bool:
     results = {trial.name: now.promise(trial.choice, trial.done) for trial in now.known}
     # It must be the best so far, if it would leave the blend fewer rows.
     narrows = prospect.folds < min((trial.done for trial in members(now)), default=0)
-    lags = promise < max(results.values(), default=promise) - (0 if narrows else _WORTH_BLENDING)
-    if lags and (choice.frozen or not _only_frozen(now)):  # Fine-tuning is tried once, whatever the odds.
+    is_first_tuned = not choice.frozen and _only_frozen(now)
+    allowed = _WORTH_TRYING if is_first_tuned else 0 if narrows else _WORTH_BLENDING
+    if promise < max(results.values(), default=promise) - allowed:
         return False
     kin = [results[t.name] for t in now.known if t.choice.family == choice.family and t != prospect.trial]
     if prospect.trial:
