@@ -140,8 +140,8 @@ def test_with_no_backbone_at_hand_it_trains_from_scratch(monkeypatch):
 
 
 @pytest.mark.slow
-def test_on_shuffled_labels_every_screened_backbone_is_inside_the_nested_score(monkeypatch):
-    """Six backbones whose features are noise. One draw is too noisy to show chance itself."""
+def test_on_shuffled_labels_it_reports_chance(monkeypatch):
+    """Six backbones whose features are noise. The best of them looks far better than it is."""
     noise = [backbones.Backbone(f"noise{k}", "tiny:Noise", 0.01, 0, 0.1, args={"seed": k}) for k in range(6)]
     monkeypatch.setattr(backbones, "PRETRAINED", noise)
     write_project(rows=60)
@@ -153,4 +153,6 @@ def test_on_shuffled_labels_every_screened_backbone_is_inside_the_nested_score(m
     result = auto("model.probe=true", "task.metric=auc")
 
     assert len(result["scores"]) == 6
-    assert result["score"] < min(max(result["scores"].values()), result["in_sample_score"])
+    assert max(result["scores"].values()) > 0.6
+    assert result["interval"][0] < 0.5 < result["interval"][1]
+    assert result["method"] == "mean"

@@ -17,13 +17,13 @@ from foldwise.core.errors import InputError, OutOfMemory
 from foldwise.device.plan import choose
 from foldwise.planner.auto import flips
 from foldwise.planner.auto.costs import Timing
-from foldwise.planner.auto.facts import DataProfile
+from foldwise.planner.auto.facts import DataProfile, Stated
 from foldwise.planner.auto.flips import Verdicts
 from foldwise.planner.auto.loop import Standings
 from foldwise.planner.auto.plan import Choice, Flip, Trial
 from foldwise.planner.auto.prospects import Situation
 from foldwise.planner.auto.rules import CheckFlips
-from foldwise.planner.auto.submissions import constant_score, is_no_worse
+from foldwise.planner.auto.submissions import constant_score, is_no_worse, shows_skill
 from foldwise.planner.derived import derive, write_config
 from foldwise.session import Session
 from foldwise.targets import target_for
@@ -160,9 +160,28 @@ class RealStages:
         self._write(trial, folds)
 
     def blend(self, trials: Sequence[Trial]) -> Standings:
+        """The runs are averaged until one of them shows skill.
+
+        Nesting cannot make a search among runs of noise honest: the models that choose for a fold have
+        learned its labels, so their luck and its luck go together.
+        """
+        base, metric, constant = self.session.config, self.session.metric, self.constant_score
+        is_free = len(trials) > 1 and not Stated.of(base).has("ensemble.method")
+        if is_free and not shows_skill(self.submitted(), constant, metric):
+            console.say("No run is known to be clearly better than a constant answer, so they are averaged.")
+            record = self._blend(trials, {"ensemble.method": "mean"})
+            if shows_skill(record, constant, metric):
+                record = self._blend(trials, {})
+        else:
+            record = self._blend(trials, {})
+        low, high = record.interval or (0.0, math.inf)
+        merits = {member.name: metric.merit(member.score) for member in record.members}
+        return Standings(merits, metric.merit(constant), (high - low) / 2)
+
+    def _blend(self, trials: Sequence[Trial], keys: Mapping[str, Any]) -> BlendRecord:
         base, names = self.session.config, [trial.name for trial in trials]
         theirs = base.model_dump(mode="json")["ensemble"]["members"]
-        config = derive(base, base.name, {"ensemble.members": [*theirs, *names], **self.blending})
+        config = derive(base, base.name, {"ensemble.members": [*theirs, *names], **self.blending, **keys})
         session, old = Session(config, self.session), self.submitted()
         ours = {path.stem for path in self.folder.glob("*.yaml")} | set(filter(_is_text, theirs))
 
@@ -173,9 +192,7 @@ class RealStages:
             write_config(config, self.path_of(base.name), "The blend that wrote the submission.")
         else:
             console.say("That is worse than the submission, which stays as it is.")
-        merit, (low, high) = session.metric.merit, record.interval or (0.0, math.inf)
-        merits = {member.name: merit(member.score) for member in record.members}
-        return Standings(merits, merit(self.constant_score), (high - low) / 2)
+        return record
 
     def submitted(self) -> BlendRecord | None:
         """The record of the submission, if it still holds for today's data and metric."""

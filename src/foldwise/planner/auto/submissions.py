@@ -36,6 +36,14 @@ def _constant(session: Session, rows: int) -> Values:
     return top_k.repeated(prior.astype(np.float32), rows, kept) if kept else np.tile(prior, (rows, 1))
 
 
+def shows_skill(record: BlendRecord | None, constant: float | None, metric: Metric) -> bool:
+    """Whether a member beats a constant answer by more than the best of many would by luck."""
+    if record is None or record.interval is None:
+        return False
+    low, high = record.interval
+    return max(metric.merit(member.score) for member in record.members) > metric.merit(constant) + high - low
+
+
 def is_no_worse(
     new: BlendRecord, old: BlendRecord | None, constant: float | None, metric: Metric, ours: set[str]
 ) -> bool:
@@ -44,10 +52,10 @@ def is_no_worse(
     Blends are compared as their own search compares weights: on all out-of-fold rows. The nested score
     is kept out of that, because the highest of several would flatter the one that it was picked for.
     """
-    merit = metric.merit
-    if old is None:
+    merit, is_ours = metric.merit, old is not None and {member.run for member in old.members} <= ours
+    if old is None or (is_ours and not old.stacker and not shows_skill(old, constant, metric)):
         return new.interval is None or max(map(merit, new.interval)) >= merit(constant)
-    if old.rows != new.rows and {member.run for member in old.members} <= ours:
+    if is_ours and old.rows != new.rows:
         return True  # On other rows the scores say nothing, and every run that is not beaten is in `new`.
     if new.stacker or old.stacker:  # Trees always look good on the rows that they were fitted on.
         return merit(new.score) >= merit(old.score)
