@@ -39,7 +39,7 @@ from foldwise.data.shards import ShardSet
 from foldwise.data.shards.store import ShardStore
 from foldwise.data.tables import load_competition
 from foldwise.device.plan import DevicePlan, check_batch, choose, launched_ranks
-from foldwise.inference.average import average_fits, score_of
+from foldwise.inference.average import average_fits, say_score, score_of
 from foldwise.inference.stored import Request, RunModels, StoredOof, outdated
 from foldwise.inference.tta import Views
 from foldwise.kaggle import libraries, mounts
@@ -186,7 +186,10 @@ class Session(ExitStack):
         for note in models.notes:
             console.warn(f"{note}.")
         self._predict(models, models.requests(options))
-        return average_fits(models, options, self.metric)
+        record = average_fits(models, options, self.metric)
+        if not self.is_other:  # A blend's table gives its members' scores, by name.
+            say_score(record, self.metric.task.metric.name)
+        return record
 
     def embeddings(
         self, rows: np.ndarray | None = None, *, flip: int = 0, crop: Crop | None = None

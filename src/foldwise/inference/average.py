@@ -50,7 +50,6 @@ def average_fits(models: RunModels, options: PredictConfig, metric: Metric) -> P
         )
         if damaged or record != stored:
             record.save(run.predictions)
-    _say_what_tta_did(record, task.metric.name)
     return record
 
 
@@ -65,7 +64,7 @@ def score_of(oof: Predictions, competition: Competition, metric: Metric) -> floa
     return value if math.isfinite(value) else None
 
 
-def _say_what_tta_did(record: PredictionRecord, metric: str) -> None:
+def say_score(record: PredictionRecord, metric: str) -> None:
     if record.score is None or record.score_without_tta is None:
         return
     change = record.score - record.score_without_tta
