@@ -85,6 +85,13 @@ def test_groups_and_copies_stay_in_their_folds_unless_the_user_says_otherwise():
     assert "task.group" not in surveyed(columns, target="label", group=None)[0]
 
 
+@pytest.mark.parametrize(("labels", "distance"), [(np.arange(ROWS) % 3, 8), (np.arange(ROWS) // 10, 0)])
+def test_near_copies_whose_labels_differ_are_only_look_alikes(labels, distance):
+    for row, name in enumerate(IDS):
+        cv2.imwrite(f"root/train/{name}.png", noise(row % 15, (24, 24, 3)))
+    assert surveyed({"label": labels})[0] == {"folds.hash_distance": distance}
+
+
 def write_masks(order, contrast):
     runs = []
     for folder in ("images", "masks"):

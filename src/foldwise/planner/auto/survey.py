@@ -11,6 +11,7 @@ from foldwise.blending.combine import is_order_only
 from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import InputError
+from foldwise.data.competition import Competition
 from foldwise.data.duplicates import find_duplicates
 from foldwise.data.readers import ImageFiles
 from foldwise.data.readers.assembly import FULL_SIZE
@@ -22,9 +23,11 @@ from foldwise.planner.derived import derive
 from foldwise.session import Session
 from foldwise.targets import target_for
 from foldwise.targets.infer_task import MasksFound
+from foldwise.targets.matrix import dense
 
 _SIZED, _TIMED = 12, 32
 _HASHING_SHARE, _HASH_DISTANCE = 0.05, 8
+_FEWEST_PAIRS, _MOST_PAIRS = 10, 500
 _RARE = 0.04
 _FEWEST_SLICES = 8
 
@@ -79,17 +82,39 @@ class Survey:
         if not has_time:
             console.say("Copies are not looked for, to save time. folds.hash_distance=8 would find them.")
             return
-        competition, keys = session.competition, {"folds.hash_distance": _HASH_DISTANCE}
-        pairs = find_duplicates(competition, session.shard_store.files, session.paths.cache, _HASH_DISTANCE)
-        if not (copies := int(np.isin(pairs, competition.train).all(axis=1).sum())):
+        competition, distance = session.competition, _HASH_DISTANCE
+        if _are_look_alikes(competition, pairs := _training_copies(session, distance)):
+            console.say(f"{len(pairs):,} training images look like others, but too often differ in label.")
+            pairs = _training_copies(session, distance := 0)
+        if not (copies := len(pairs)):
             console.say("No training image is a copy of another.")
         elif len(competition.train) - copies < 4 * session.config.folds.count:
             console.say("Nearly all of the images look alike, so that is not taken for copying.")
         else:
-            self.choose(keys, f"{copies:,} training images are copies of others, and stay in their folds")
+            reason = f"{copies:,} training images are copies of others, and stay in their folds"
+            self.choose({"folds.hash_distance": distance}, reason)
 
     def _with(self, keys: Mapping[str, Any]) -> Session:
         return Session(derive(self.config, self.config.name, {**self.settings, **keys}), parent=self.session)
+
+
+def _training_copies(session: Session, distance: int) -> np.ndarray:
+    pairs = find_duplicates(session.competition, session.shard_store.files, session.paths.cache, distance)
+    return pairs[np.isin(pairs, session.competition.train).all(axis=1)]
+
+
+def _are_look_alikes(competition: Competition, pairs: np.ndarray) -> bool:
+    """Copies share their labels. Those of images that are only of one kind differ much as any two do."""
+    if len(pairs) < _FEWEST_PAIRS or competition.labels.masks is not None:
+        return False
+    pairs = pairs[spread(np.arange(len(pairs)), _MOST_PAIRS)]
+    strangers = np.random.default_rng(0).choice(competition.train, (2, _MOST_PAIRS))
+
+    def apart(*sides: np.ndarray) -> float:
+        left, right = (dense(competition.labels.take(rows).cells) for rows in sides)
+        return float(np.nansum(np.square(left - right)) / len(left))
+
+    return apart(*pairs.T) > 0.4 * apart(*strangers)
 
 
 def _sample(files: ImageFiles, count: int, size: int) -> list[tuple[int, int, bool]]:
