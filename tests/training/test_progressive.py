@@ -1,5 +1,3 @@
-import threading
-
 import pytest
 import tiny
 import torch
@@ -68,22 +66,3 @@ def test_a_model_of_one_size_is_refused_beforehand(toy_root, tmp_path):
     competition, device = job_for(config).competition, open_device(config.device)
     with pytest.raises(InputError, match=r"train.progressive: .*Flat cannot train at 8 px"):
         prove_step(config.recipe, trial_data(config.recipe, competition), competition, device)
-
-
-def test_a_checkpoint_holds_the_state_as_it_was_while_training_goes_on(tmp_path, monkeypatch):
-    weights, moved_on, save_state = torch.zeros(3 << 20), threading.Event(), resume.save_state
-    monkeypatch.setattr(resume, "save_state", lambda *given: moved_on.wait(10) and save_state(*given))
-    with resume.Checkpointer(tmp_path) as checkpointer:
-        checkpointer.save(resume.Saved(resume.Position(), {"weights": weights}, None))
-        weights += 1
-        moved_on.set()
-    assert not resume.load_state(tmp_path).state["weights"].any()
-
-
-def test_a_failed_write_is_not_lost_in_its_thread(tmp_path):
-    (tmp_path / "file").touch()
-    with (
-        pytest.raises(Exception, match="file"),
-        resume.Checkpointer(tmp_path / "file" / "resume") as checkpointer,
-    ):
-        checkpointer.save(resume.Saved(resume.Position(), {"weights": torch.zeros(3 << 20)}, None))

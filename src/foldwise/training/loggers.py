@@ -113,7 +113,7 @@ class Loggers:
             for place, logger in list(self._open.items()):
                 with self._guarded(place):
                     logger.log(epoch.epoch + 1, {k: value for k, value in named.items() if value is not None})
-        self._logged = len(history)
+            self._logged += 1
 
     def close(self) -> None:
         for place, logger in list(self._open.items()):

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from foldwise.artifacts.models import sealed
 from foldwise.artifacts.runs import Epoch, Fit, FitResult
 from foldwise.core import console, top_k
 from foldwise.core.errors import FoldwiseError, OutOfTime
@@ -23,7 +22,6 @@ from foldwise.inference.embeddings import Embedder, Probe
 from foldwise.inference.fits import held_out
 from foldwise.inference.tta import Views
 from foldwise.modeling.backbone import Weights
-from foldwise.modeling.checkpoint import save_checkpoint
 from foldwise.modeling.gallery import Gallery
 from foldwise.modeling.linear_head import Examples, LinearFit, whitening
 from foldwise.modeling.network import EMBEDDING
@@ -34,7 +32,7 @@ from foldwise.targets import metric_for
 from foldwise.training.fold_data import fold_data_for
 from foldwise.training.monitor import LossMeter
 from foldwise.training.state import criterion_for
-from foldwise.training.trainer import seed_of
+from foldwise.training.trainer import save_fit, seed_of
 
 
 def fit_probes(context: WorkerContext, job: Job, fits: Sequence[Fit]) -> list[FitResult]:
@@ -80,8 +78,8 @@ class _ProbeFit:
         oof = None if fit.fold is None else held_out(self._context, job, fit, probe, Views())
         if not probe.gallery:
             meter.add(valid, probe.logits(plain, valid)[0])
-        metric, device = metric_for(job.competition.task), self._context.device
-        score, counters = score_of(oof, job.competition, metric) if oof else None, device.counters()
+        metric = metric_for(job.competition.task)
+        score = score_of(oof, job.competition, metric) if oof else None
         epoch = Epoch(
             epoch=0,
             loss=loss,
@@ -97,26 +95,19 @@ class _ProbeFit:
         scored = "" if score is None else f"  {metric.name} {score:.4f}"
         console.say(f"{fit}  probe on {embedder.width:,} features  {how}  loss {loss:.4f}{scored}")
         self._context.heartbeat.beat("saving the model", slow=True)
-        result = FitResult(
-            fit=fit,
-            score=score,
+        return save_fit(
+            self._context,
+            job,
+            fit,
+            weights=probe.weights() | self._prototypes,
+            spec=self._spec,
+            gallery=probe.gallery,
+            oof=oof,
             metric=metric.name,
-            epoch_choice="last",
+            score=score,
             history=[epoch],
-            device=device.label,
-            cores=device.cores,
-            compiles=counters.compiles if counters else None,
-            fallbacks=list(counters.fallbacks) if counters else None,
+            epoch_choice="last",
         )
-        if device.peers.is_main:
-            folder, origin = job.run.fit(fit), job.sources[fit].origin
-            save_checkpoint(
-                folder.checkpoint, probe.weights() | self._prototypes, self._spec, origin, probe.gallery
-            )
-            if oof:
-                oof.save(folder.oof, job.competition.task)
-            (result := sealed(folder, origin, result)).save(folder.result)
-        return result
 
     def _fit_linear(self, features: np.ndarray) -> tuple[Probe, float, str]:
         job, data, device = self._job, self._data, self._context.device

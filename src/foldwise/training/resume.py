@@ -2,9 +2,10 @@
 
 import copy
 import errno
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from foldwise.core import console
 from foldwise.core.files import atomic, digest_of
 from foldwise.core.records import Record
 from foldwise.modeling.backbone import Weights
+from foldwise.training.history import Scored
 
 _KEPT = 2
 _WORTH_A_THREAD = 8 << 20
@@ -43,32 +45,42 @@ class Saved:
 
 
 class Checkpointer(AbstractContextManager["Checkpointer"]):
-    """Writes a state while training goes on. A failure is raised by the next save, or on leaving."""
+    """Writes a state while training goes on. A failure is raised by the next call, or on leaving."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._thread = folder, ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
+        self._written: list[Epoch] = []
 
     def __exit__(self, *_: object) -> None:
         with self._thread:
             self.wait()
 
-    def save(self, saved: Saved) -> None:
+    def save(self, position: Position, state: dict[str, Any], scored: Callable[[], Scored]) -> None:
+        """`scored` gives the history and the best weights, and may take a while to."""
         self.wait()
-        if (
-            sum(leaf.nbytes for leaf in tree_leaves(saved.state) if isinstance(leaf, Tensor))
-            < _WORTH_A_THREAD
-        ):
-            save_state(self._folder, saved)
+        if sum(leaf.nbytes for leaf in tree_leaves(state) if isinstance(leaf, Tensor)) < _WORTH_A_THREAD:
+            self._write(position, state, scored)
             return
         with torch.no_grad():  # The next step changes the state in place.
-            state = tree_map(lambda x: x.clone() if isinstance(x, Tensor) else copy.deepcopy(x), saved.state)
-        self._writing = self._thread.submit(save_state, self._folder, replace(saved, state=state))
+            state = tree_map(lambda x: x.clone() if isinstance(x, Tensor) else copy.deepcopy(x), state)
+        self._writing = self._thread.submit(self._write, position, state, scored)
+
+    def written(self) -> list[Epoch]:
+        """The history in the newest state that it has put on the disk. This does not wait."""
+        if self._writing and self._writing.done():
+            self.wait()
+        return self._written
 
     def wait(self) -> None:
         writing, self._writing = self._writing, None
         if writing:
             writing.result()
+
+    def _write(self, position: Position, state: dict[str, Any], scored: Callable[[], Scored]) -> None:
+        epochs, best = scored()
+        save_state(self._folder, Saved(position.model_copy(update={"history": epochs}), state, best))
+        self._written = epochs
 
 
 def save_state(folder: Path, saved: Saved) -> None:

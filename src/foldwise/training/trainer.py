@@ -5,6 +5,7 @@ import shutil
 import time
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 from torch import Tensor
@@ -19,21 +20,22 @@ from foldwise.core.files import locked
 from foldwise.data.batch import steps_per_epoch
 from foldwise.data.loader import Loader
 from foldwise.data.loader.ahead import handed_over
-from foldwise.inference.average import score_of
 from foldwise.inference.fits import enrol, held_out
 from foldwise.inference.predict import Observer
 from foldwise.inference.tta import Views
 from foldwise.modeling.backbone import Weights
 from foldwise.modeling.checkpoint import read_checkpoint, save_checkpoint
+from foldwise.modeling.gallery import Gallery
+from foldwise.modeling.spec import ModelSpec
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Stopped
 from foldwise.runtime.job import Job
-from foldwise.targets import metric_for
 from foldwise.training import resume, schedule
 from foldwise.training.choices import settle_choices
 from foldwise.training.fold_data import fold_data_for
+from foldwise.training.history import History, Scored
 from foldwise.training.loggers import Loggers
-from foldwise.training.monitor import Monitor, epoch_line
+from foldwise.training.monitor import Monitor
 from foldwise.training.state import TrainState
 
 _LOOK_EVERY = 100
@@ -61,7 +63,43 @@ def train_fit(context: WorkerContext, job: Job, fit: Fit, pause: int | None = No
             trainer.checkpoint()
             raise OutOfTime(f"Stopped {stop}, {trainer.where()}. Everything is saved.") from None
         finally:
-            trainer.loggers.close()
+            trainer.close()
+
+
+def save_fit(
+    context: WorkerContext,
+    job: Job,
+    fit: Fit,
+    *,
+    weights: Weights,
+    spec: ModelSpec,
+    gallery: Gallery | None,
+    oof: Predictions | None,
+    metric: str,
+    score: float | None,
+    history: list[Epoch],
+    epoch_choice: Literal["last", "ema", "best"],
+) -> FitResult:
+    """The first process writes the model, its held-out predictions, and last of all the result."""
+    device, counters = context.device, context.device.counters()
+    result = FitResult(
+        fit=fit,
+        score=score,
+        metric=metric,
+        epoch_choice=epoch_choice,
+        history=history,
+        device=device.label,
+        cores=device.cores,
+        compiles=counters.compiles if counters else None,
+        fallbacks=list(counters.fallbacks) if counters else None,
+    )
+    if device.peers.is_main:
+        folder, origin = job.run.fit(fit), job.sources[fit].origin
+        save_checkpoint(folder.checkpoint, weights, spec, origin, gallery)
+        if oof:
+            oof.save(folder.oof, job.competition.task)
+        (result := sealed(folder, origin, result)).save(folder.result)
+    return result
 
 
 def seed_of(*parts: int) -> int:
@@ -75,7 +113,6 @@ class Trainer:
         self._checkpointer = checkpointer
         self._context, self._job, self._fit, self._train = context, job, fit, job.recipe.train
         self._folder, self._peers = job.run.fit(fit), context.device.peers
-        self._metric = metric_for(job.competition.task)
         self._key = (fit.seed, -1 if fit.fold is None else fit.fold)
         context.loader(job)  # Its workers start while the model is built.
         context.heartbeat.beat("building the model", slow=True)
@@ -88,12 +125,14 @@ class Trainer:
 
         saved = self._peers.broadcast(resume.load_state(self._folder.resume) if self._peers.is_main else None)
         position = saved.position if saved else resume.Position()
-        self._history, self._step = list(position.history), min(position.step * job.parts, self._steps)
-        self._best: Weights | None = saved.best if saved else None
+        self._step = min(position.step * job.parts, self._steps)
         self._oof: Predictions | None = None
         self._rate, self._saved_at, self._steps_here = 0.0, time.monotonic(), 0
         self._choices = settle_choices(context, job, fit, self._fold_data)
         self._monitor = Monitor(context, position.seconds)
+        self._history = History(
+            job, fit, self._monitor, Scored(position.history, saved.best if saved else None)
+        )
 
         start = job.sources[fit].start
         first = read_checkpoint(start)[0] if start else None
@@ -105,8 +144,8 @@ class Trainer:
             self._state.reset_loss(position.loss_sum)
             console.say(f"Resuming {self.where()}.")
         loggers = self._train.loggers if self._peers.is_main else ()
-        self.loggers = Loggers(loggers, job.run, fit, self._metric.name, resumed=bool(saved))
-        self.loggers.catch_up(self._history)
+        self._loggers = Loggers(loggers, job.run, fit, self._history.metric.name, resumed=bool(saved))
+        self._loggers.catch_up(position.history)
 
     def where(self) -> str:
         return f"in {self._fit} at epoch {len(self._history) + 1}, step {self._step} of {self._steps}"
@@ -125,7 +164,8 @@ class Trainer:
     def train_epoch(self) -> None:
         epoch, accumulate, heartbeat = len(self._history), self._train.accumulate, self._context.heartbeat
         title = f"{self._fit}, epoch {epoch + 1}/{self._train.epochs}"
-        key, merits, unwatched = (*self._key, epoch), self._merits(), 0
+        key, unwatched = (*self._key, epoch), 0
+        merits = self._history.merits() if self._train.schedule == "plateau" else []
         spec = schedule.input_at(self._job.recipe, epoch)
         if spec != schedule.input_at(self._job.recipe, max(epoch - 1, 0)):
             self._steps_here = 0  # A new size compiles anew.
@@ -146,6 +186,7 @@ class Trainer:
                 if unwatched >= _LOOK_EVERY * accumulate or self._checkpoint_is_due():
                     self._look(unwatched)
                     unwatched = 0
+            self._log()
             heartbeat.beat("waiting for data", slow=self._steps_here == 0)
             with self._monitor.timing("data"):
                 batch = next(batches)
@@ -163,12 +204,10 @@ class Trainer:
         self._monitor.watch_steps(unwatched)
 
     def validate(self) -> None:
-        loss, score = self._loss_sum() / len(self._fold_data.train), None
-        meter = self._state.loss_meter()
+        loss, meter = self._loss_sum() / len(self._fold_data.train), self._state.loss_meter()
         if self._fit.fold is not None:
             with self._monitor.timing("valid", may_compile=True):
                 self._oof = self._predict_held_out(meter.add)
-            score = self._score(self._oof)
         seconds = {
             f"{name}_seconds": self._monitor.seconds.pop(name, 0.0)
             for name in ("data", "compile", "step", "valid")
@@ -178,27 +217,20 @@ class Trainer:
             epoch=number,
             loss=loss,
             valid_loss=meter.mean(),
-            score=score,
+            score=None,
             lr=self._train.lr * self._rate,
             images=images,
             **seconds,
         )
-        self._history.append(epoch)
         self._step = 0
         self._state.reset_loss()
-        if self._picks_best and schedule.epochs_since_best(self._merits()) == 0:
-            self._best = self._state.weights()
-        console.say(f"{self._fit}  {epoch_line(epoch, self._train.epochs, self._metric.name)}")
-        self._monitor.watch_loader(epoch)
+        self._history.add(epoch, self._oof, self._state.weights() if self._picks_best else None)
 
     def checkpoint(self) -> None:
         self._context.heartbeat.beat("saving a checkpoint", slow=True)
         parts = self._job.parts  # The position counts whole batches, so that it holds under another split.
         position = resume.Position(
-            step=math.ceil(self._step / parts),
-            loss_sum=self._loss_sum(),
-            seconds=self._monitor.seconds,
-            history=self._history,
+            step=math.ceil(self._step / parts), loss_sum=self._loss_sum(), seconds=self._monitor.seconds
         )
         state = self._state.state_dict()
         weights = tree_leaves(state["network"])
@@ -207,48 +239,65 @@ class Trainer:
         if self._peers.is_main:
             if self._choices:
                 self._choices.save(self._folder.choices)
-            self._checkpointer.save(resume.Saved(position, state, self._best))
+            if not self._is_ready_to_save():
+                self._checkpointer.save(position, state, self._history.scored)
             if parts > 1:
                 SplitRecord(batch_size=self._train.batch_size * parts, parts=parts).save(self._folder.split)
-        self.loggers.catch_up(self._history)  # Only what is saved, so that no point is ever taken back.
+        self._log()
         self._saved_at = time.monotonic()
 
     def save_early_oof(self) -> None:
+        self._history.scored()
         oof = self._oof or self._predict_held_out()
         if self._peers.is_main:
             oof.save(self._folder.early_oof, self._job.competition.task)
 
     def finish(self) -> FitResult:
-        if self._best and schedule.epochs_since_best(self._merits()):
-            self._state.predict_with(self._best)
+        epochs, best = self._history.scored()
+        if best and schedule.epochs_since_best(self._history.merits()):
+            self._state.predict_with(best)
             self._oof = None
+        score = epochs[-1].score
         if self._oof is None and self._fit.fold is not None:
             self._oof = self._predict_held_out()
+            score = self._history.score(self._oof)
         if self._fit.fold is None and self._state.spec.head.embeds:
             self._enrol()
         self._context.heartbeat.beat("saving the model", slow=True)
-        device = self._context.device
-        counters = device.counters()
-        result = FitResult(
-            fit=self._fit,
-            score=self._score(self._oof) if self._oof else None,
-            metric=self._metric.name,
+        self._checkpointer.wait()
+        result = save_fit(
+            self._context,
+            self._job,
+            self._fit,
+            weights=self._state.weights(),
+            spec=self._state.spec,
+            gallery=self._state.eval_step.gallery,
+            oof=self._oof,
+            metric=self._history.metric.name,
+            score=score,
+            history=epochs,
             epoch_choice="best" if self._picks_best else "ema" if self._train.ema else "last",
-            history=self._history,
-            device=device.label,
-            cores=device.cores,
-            compiles=counters.compiles if counters else None,
-            fallbacks=list(counters.fallbacks) if counters else None,
         )
-        if self._peers.is_main:
-            origin, gallery = self._job.sources[self._fit].origin, self._state.eval_step.gallery
-            save_checkpoint(self._folder.checkpoint, self._state.weights(), self._state.spec, origin, gallery)
-            if self._oof:
-                self._oof.save(self._folder.oof, self._job.competition.task)
-            self._checkpointer.wait()
-            (result := sealed(self._folder, origin, result)).save(self._folder.result)
+        self._loggers.catch_up(epochs)
+        if self._peers.is_main and self._folder.resume.exists():
             shutil.rmtree(self._folder.resume)
         return result
+
+    def close(self) -> None:
+        try:
+            self._history.close()
+            self._checkpointer.wait()
+            self._log()
+        finally:
+            self._loggers.close()
+
+    def _is_ready_to_save(self) -> bool:
+        """Whether `finish` follows with nothing to predict, so that no state is worth writing first."""
+        return len(self._history) == self._train.epochs and self._oof is not None and not self._picks_best
+
+    def _log(self) -> None:
+        """Only what is saved, so that no point is ever taken back."""
+        self._loggers.catch_up(self._checkpointer.written())
 
     def _loader(self, epoch: int) -> Loader:
         recipe = self._job.recipe
@@ -258,8 +307,8 @@ class Trainer:
     def _epochs_without_gain(self) -> int:
         """Only those at the full size count."""
         recipe = self._job.recipe
-        full = sum(schedule.input_at(recipe, epoch.epoch) == recipe.input for epoch in self._history)
-        return min(schedule.epochs_since_best(self._merits()), full)
+        full = sum(schedule.input_at(recipe, epoch) == recipe.input for epoch in range(len(self._history)))
+        return min(schedule.epochs_since_best(self._history.merits()), full)
 
     def _look(self, steps: int) -> None:
         self._monitor.watch_steps(steps)
@@ -297,11 +346,3 @@ class Trainer:
             self._enrol()
             observe = None  # The loss takes no embeddings, and knows no new individual.
         return held_out(self._context, self._job, self._fit, self._state.eval_step, Views(), observe)
-
-    def _score(self, oof: Predictions) -> float | None:
-        return score_of(oof, self._job.competition, self._metric)
-
-    def _merits(self) -> list[float]:
-        """Higher is better. Where there is no score, as in a refit, the training loss stands in."""
-        sign = 1 if self._metric.higher_is_better else -1
-        return [-epoch.loss if epoch.score is None else sign * epoch.score for epoch in self._history]
