@@ -1,7 +1,10 @@
 """Networks that cost next to nothing to train or compile, and faults to plant in them."""
 
+import fcntl
 import os
 import signal
+import sys
+import termios
 import time
 
 import torch
@@ -85,8 +88,7 @@ def _strike(kind, logits):
     elif kind == "kill-in-write":
         torch.save = _die_while_writing
     elif kind in ("SIGTERM", "SIGINT", "SIGKILL"):
-        os.kill(os.getppid(), signal.Signals[kind])
-        time.sleep(2)
+        _signal_the_parent(signal.Signals[kind])
     elif kind == "hang":
         time.sleep(600)
     elif kind == "raise":
@@ -94,9 +96,31 @@ def _strike(kind, logits):
     return logits * float("nan") if kind == "nan" else logits
 
 
+def _signal_the_parent(number):
+    """Return when it has asked this worker to stop. If it is killed, the worker dies with it."""
+    told, stop = [], signal.getsignal(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, lambda *given: told.append(stop(*given)))
+    _wait_until(_all_is_heard)
+    os.kill(os.getppid(), number)
+    _wait_until(lambda: told)
+
+
+def _all_is_heard():
+    """Whether the parent has read what this worker sent it."""
+    return not any(fcntl.ioctl(int(sys.argv[1]), termios.TIOCOUTQ, bytes(4)))
+
+
+def _wait_until(condition):
+    end = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.01)
+
+
 def _die_while_writing(_, file):
     file.write(b"half a checkpoint")
     file.flush()
+    _wait_until(_all_is_heard)
     os.kill(os.getppid(), signal.SIGKILL)
     os.kill(os.getpid(), signal.SIGKILL)
 

@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,7 @@ from foldwise.core.files import explained_disk_errors
 from foldwise.device.plan import DevicePlan
 from foldwise.runtime.heartbeat import Status
 
-_DUMP_SECONDS = 0.3
+_DUMP_SECONDS = 2.0
 _EXIT_SECONDS = 10.0
 
 
@@ -62,11 +64,12 @@ class WorkerProcess:
 
     def receive(self) -> tuple[str, Any]:
         """The next message: a "beat", a line to "say", or the call's "result" or "error"."""
-        try:
-            kind, content = self.connection.recv()
-        except (EOFError, ConnectionError):
-            kind, content = "error", self._death()
-        self.is_busy = kind in ("beat", "say")
+        with _ctrl_c_put_off():  # Half a message would garble all that follow, and the child has yet to save.
+            try:
+                kind, content = self.connection.recv()
+            except (EOFError, ConnectionError):
+                kind, content = "error", self._death()
+            self.is_busy = kind in ("beat", "say")
         return kind, content
 
     def hear(self, status: Status) -> None:
@@ -138,3 +141,25 @@ class WorkerProcess:
             f"{last}\nThe training process died {how} while {self.status.phase}.".strip(),
             f"Its last lines are above, and the rest is in {self.log}. `make doctor` checks the set-up.",
         )
+
+
+@contextmanager
+def _ctrl_c_put_off() -> Iterator[None]:
+    """One press takes effect when the block ends, and a second at once."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before, pressed = signal.getsignal(signal.SIGINT), False
+
+    def note(*_: object) -> None:
+        nonlocal pressed
+        pressed = True
+        signal.signal(signal.SIGINT, before)
+
+    signal.signal(signal.SIGINT, note)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+    if pressed:
+        signal.raise_signal(signal.SIGINT)
