@@ -18,7 +18,8 @@ from foldwise.targets.matrix import Labels
 
 _DOCTOR = "`make doctor` names the cause and the remedy."
 _EXPECTED_COMPILES = 8
-_STARVED_SHARE = 0.3
+_STARVED_SHARE, _STARVED_SECONDS = 0.3, 2.0
+"""Of an epoch. In a very short one, any hiccup of the machine is a large share."""
 
 
 class Monitor:
@@ -66,7 +67,8 @@ class Monitor:
 
     def watch_loader(self, epoch: Epoch) -> None:
         share = waiting_share(epoch)
-        if self._context.device.is_accelerator and epoch.epoch > 0 and share > _STARVED_SHARE:
+        is_starved = share > _STARVED_SHARE and epoch.data_seconds > _STARVED_SECONDS
+        if self._context.device.is_accelerator and epoch.epoch > 0 and is_starved:
             self._warn("feed", f"{share:.0%} of the epoch went to waiting for data.")
 
     def _warn(self, topic: str, message: str) -> None:
