@@ -1,14 +1,36 @@
 import os
+import random
+import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # Tests run side by side.
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
+# Even derandomized, it draws constants from the modules that earlier tests happen to have imported.
+providers._get_local_constants = providers.Constants
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """No test's draws depend on those that ran before it."""
+    random.seed(0)
+    np.random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +58,4 @@ def on_kaggle(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(scratch))
     monkeypatch.setenv("TMPDIR", str(scratch))
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    monkeypatch.setattr("foldwise.core.notebook_disks.SHARED_MEMORY", tmp_path / "no-shm")

@@ -64,8 +64,8 @@ def model(num_classes, before=(), after=()):
 
 def burn(seconds):
     def transform(image):
-        end = time.process_time() + seconds
-        while time.process_time() < end:
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
             pass
         return image
 

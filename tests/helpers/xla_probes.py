@@ -1,6 +1,8 @@
 """What the tests of torch_xla and TorchTPU run inside their child process."""
 
 import gc
+import math
+import mmap
 from contextlib import suppress
 from dataclasses import replace
 from unittest.mock import patch
@@ -35,8 +37,11 @@ def phases_of_a_compile(context):
     beats = []
     with WorkerContext(context.plan, Heartbeat(beats.append)) as watched:
         watched.report_compiles(context.device, every=0.001)
-        step = context.device.compile(lambda inputs: inputs["x"].sort().values.exp(), list, pure=False)
-        step({"x": context.device.put(np.ones(977, np.float32))})
+        for size in range(977, 1027):  # So short a compile may end before the watching thread gets a turn.
+            step = context.device.compile(lambda inputs: inputs["x"].sort().values.exp(), list, pure=False)
+            step({"x": context.device.put(np.ones(size, np.float32))})
+            if beats:
+                break
     return {beat.phase for beat in beats if beat.timeout == "compile"}
 
 
@@ -49,10 +54,16 @@ def shares(context, array):
 
 def after_overwriting(context, shape):
     """What the cores hold of a batch of ones, whose buffer a loader worker fills again at once."""
-    buffer = np.ones(shape, np.uint8)
-    on_device = context.device.put_rows(buffer)
-    buffer[:] = 2
-    return np.unique(context.device.get_rows(on_device)).tolist()
+    device, held = context.device, set()
+    # On a page's edge, as the loader's is: a runtime would borrow only memory that is aligned.
+    buffer = np.ndarray(shape, np.uint8, mmap.mmap(-1, math.prod(shape)))
+    for put in filter(None, (device.put_rows, device.put_rows_in_thread)):
+        buffer[:] = 1
+        on_device = put(buffer)
+        buffer[:] = 2
+        rows = device.get_rows(on_device)
+        held |= {int(rows.min()), int(rows.max())}
+    return sorted(held)
 
 
 def train_as_a_tpu(context, job, fit):

@@ -209,7 +209,7 @@ def test_the_rerun_keeps_what_it_has_when_every_member_fails(infer, kaggle, monk
 
 
 def test_a_rehearsal_predicts_unseen_ids_and_projects(blend, kaggle):
-    result = foldwise.rehearse(blend, "task.competition=null", "kaggle.hidden_images=100000000")
+    result = foldwise.rehearse(blend, "task.competition=null", f"kaggle.hidden_images={10**12}")
     ids = pd.read_csv(result["submission"]).image_id
     assert len(ids) == result["predicted"] == 100 and not result["unreadable"]
     assert not any(f"test_images/{id_}" in kaggle.files for id_ in ids)

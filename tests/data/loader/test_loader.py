@@ -88,11 +88,12 @@ def test_the_input_spec_sizes_the_batches(channels):
     mirror = [{"name": "HorizontalFlip", "args": {"p": 1}}, {"name": "ChannelShuffle", "args": {"p": 0}}]
     pipeline = pipeline_of(mirror, height=30, width=20, images={"channels": channels, "dtype": "uint16"})
     with loader_of(images, pipeline, workers=1) as loader:
-        (plain,), mirrored = next(loader.evaluate(ROWS)), next(loader.train(ROWS, KEY))
+        (plain,) = next(loader.evaluate(ROWS))
         assert plain.images.dtype == np.float32
         assert np.array_equal(
             np.rint(plain.images * 65535), [images.image(row)[:, 10:30] for row in plain.rows]
         )
+        mirrored = next(loader.train(ROWS, KEY))  # It takes over the buffer that `plain` lies in.
         assert np.array_equal(
             np.rint(mirrored.images * 65535), [images.image(row)[:, 29:9:-1] for row in mirrored.rows]
         )

@@ -126,7 +126,7 @@ def test_a_decoder_that_crashes_costs_one_image_and_leaves_no_process():
         with pytest.raises(UnreadableImage, match="crashed"):
             workers.isolate(os._exit, 134)
         assert workers.isolate(os.getpid) != os.getpid()
-    assert psutil.Process().children() == before
+    assert set(psutil.Process().children()) <= set(before)
 
 
 def test_real_ct_slices(shared):

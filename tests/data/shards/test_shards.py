@@ -1,6 +1,5 @@
 import os
 import pickle
-import resource
 import shutil
 import signal
 import subprocess
@@ -9,6 +8,7 @@ import sys
 import file_servers
 import numpy as np
 import pytest
+from full_disk import files_of_at_most
 from pictures import encoded, error, picture
 from PIL import Image
 from toy import toy_config, write_competition
@@ -264,13 +264,8 @@ def test_too_little_room_stops_before_packing(call, monkeypatch, tmp_path):
 
 
 def test_a_disk_that_fills_is_a_message(call, root, tmp_path):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, limits[1]))
-    try:
-        with pytest.raises(FoldwiseError, match="disk is full"):
-            call(ShardStore.ensure)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with files_of_at_most(300_000), pytest.raises(FoldwiseError, match="disk is full"):
+        call(ShardStore.ensure)
     assert not list(tmp_path.rglob("*.partial"))
     assert_holds_the_files(call(ShardStore.ensure), root)
 
