@@ -205,6 +205,8 @@ class Session(ExitStack):
         return self._others.stored_oof(run)
 
     def blend(self, fold: int | None, accept: Accept | None = None) -> BlendRecord:
+        if not self.config.ensemble.members:
+            self._start_workers(fold)
         config, truth, files = self.config, self.truth, self.paths.blend(self.config.name)
         columns = stack_columns(config.ensemble, self.competition, truth, config.task.group)
         blender = Blender(

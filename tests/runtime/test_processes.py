@@ -23,6 +23,7 @@ import foldwise
 from foldwise.artifacts.runs import Fit
 from foldwise.core.files import locked
 from foldwise.modeling.checkpoint import save_checkpoint
+from foldwise.runtime.pool import WorkerPool
 from foldwise.training.fold_data import fold_data_for
 from foldwise.training.resume import Position, Saved, save_state
 
@@ -193,3 +194,11 @@ def test_seeds_refit_tta_and_pseudo_labels(toy_root, tmp_path):
     assert set(test) <= set(fold_data.train) and not set(fold_data.valid) & set(fold_data.train)
     taught = np.mean([pd.read_csv(path, index_col=0) for path in teachers], 0)
     np.testing.assert_allclose(fold_data.targets[test], taught, atol=1e-6)
+
+
+@pytest.mark.parametrize("verb", [foldwise.train, foldwise.run])
+def test_the_worker_starts_before_the_folds_are_made(toy_root, tmp_path, monkeypatch, verb):
+    monkeypatch.setattr(WorkerPool, "start", lambda pool: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        verb(tiny_config(toy_root, tmp_path))
+    assert not list(tmp_path.rglob("folds.csv"))
