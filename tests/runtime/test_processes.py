@@ -1,13 +1,15 @@
 """The real command, with its child processes, signals and watchdog."""
 
 import json
-import resource
+import signal
+from multiprocessing import Pipe
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from full_disk import files_of_at_most
 from workbench import (
     FOLD_0,
     assert_same_weights,
@@ -23,7 +25,11 @@ import foldwise
 from foldwise.artifacts.runs import Fit
 from foldwise.core.files import locked
 from foldwise.modeling.checkpoint import save_checkpoint
+<<<<<<< Updated upstream
 from foldwise.runtime.pool import WorkerPool
+=======
+from foldwise.runtime.process import WorkerProcess
+>>>>>>> Stashed changes
 from foldwise.training.fold_data import fold_data_for
 from foldwise.training.resume import Position, Saved, save_state
 
@@ -60,8 +66,31 @@ def test_every_kind_of_death_resumes_to_the_same_bits(toy_root, tmp_path):
     assert not [path for path in set(Path("/dev/shm").iterdir()) - shared_memory if "foldwise" in path.name]
 
 
+def test_ctrl_c_in_the_middle_of_a_message_leaves_the_next_one_readable(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+    child = object.__new__(WorkerProcess)
+    child.connection, worker = Pipe()
+    with child.connection, worker:
+        worker.send(("say", "training"))
+        worker.send(("error", "saved"))
+
+        def read_the_length(size):
+            del child.connection._recv
+            length = child.connection._recv(size)
+            signal.raise_signal(signal.SIGINT)
+            return length
+
+        child.connection._recv = read_the_length
+        with pytest.raises(KeyboardInterrupt):
+            child.receive()
+        assert child.receive() == ("error", "saved")
+
+
 def test_a_hang_prints_every_stack_and_ends(toy_root, tmp_path):
-    config = tiny_config(toy_root, tmp_path, "loader.workers=1", "device.step_timeout=5")
+    # It hangs within the first epoch, so that only one sound step has to meet the timeout.
+    settings = "loader.workers=1", "device.step_timeout=5", "train.batch_size=4"
+    config = tiny_config(toy_root, tmp_path, *settings)
     hung = command(config, "train", FAULT="hang@5")
     assert hung.returncode == 1
     for part in ("last seen training", "in _strike", "loader worker ---", "pool.py", "device.step_timeout"):
@@ -91,17 +120,13 @@ def test_the_time_budget_returns_and_says_how_to_go_on(toy_root, tmp_path, on_ka
 @pytest.mark.parametrize("room", [2_000, 6_000])
 def test_a_full_disk_is_a_message(toy_root, tmp_path, room):
     config = tiny_config(toy_root, tmp_path)
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
 
     weights, spec = {"big": torch.zeros(100_000)}, fold_data_for(job_for(config), FOLD_0).spec
-    resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
-    try:
+    with files_of_at_most(room):
         with pytest.raises(foldwise.FoldwiseError, match="the disk is full"):
             save_state(tmp_path / "out", Saved(Position(), weights, None))
         with pytest.raises(foldwise.FoldwiseError, match="the disk is full"):
             save_checkpoint(tmp_path / "out" / "model.safetensors", weights, spec)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert not list((tmp_path / "out").iterdir())
 
 
