@@ -1,4 +1,5 @@
 import html
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -76,7 +77,7 @@ def test_the_command_and_the_report_say_what_was_chosen_and_why(tmp_path, capsys
     config["ensemble"]["columns"] = [name, "site", "noise", "patient"]
     result, said = foldwise.ensemble(config), capsys.readouterr()
     assert f"Chose {result['stacker']}: it beats greedy beyond noise (paired bootstrap over" in said.out
-    assert "unlike any training row's (nose)" in said.out + said.err
+    assert "that the stacker has not learned (nose)" in said.out + said.err
     assert [trial["name"] for trial in result["stacking"]["trials"]] == ["linear", "trees"]
     assert result["score"] > result["stacking"]["plain_score"] + 0.05
     assert sum(result["weights"].values()) == pytest.approx(1)
@@ -257,8 +258,73 @@ def test_usable_columns_leave_out_what_is_refused_or_says_nothing(tmp_path):
     for table in ("train.csv", "test.csv"):
         edit_table(tmp_path / "root" / table, lambda rows: rows.assign(same="1", file=rows.image_id + ".jpg"))
     edit_table(tmp_path / "root/test.csv", lambda rows: rows.drop(columns="noise"))
+    assert usable(config) == ["patient", "size", "site"]
+
+
+def usable(config):
     session = Session(load_config(config))
-    assert usable_columns(session.competition, session.truth, "patient") == ["patient", "size", "site"]
+    return usable_columns(session.competition, session.truth, "patient")
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "found"),
+    [
+        ("site", lambda rows: rows.site.str.upper(), "ARM"),
+        ("size", lambda rows: rows["size"] + " mm", " mm"),
+    ],
+)
+def test_a_column_that_the_test_table_spells_otherwise_is_refused(tmp_path, column, change, found):
+    config = write_patients(tmp_path)
+    edit_table(tmp_path / "root/test.csv", lambda rows: rows.assign(**{column: change(rows)}))
+    with pytest.raises(InputError, match=f'"{column}" has .* no test row has such a value .*{found}'):
+        checked(config, column)
+    assert set(usable(config)) == {"patient", "size", "site", "noise"} - {column}
+
+
+def test_a_group_that_is_listed_as_a_category_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r'"patient" has .* no test row has such a value') as caught:
+        foldwise.ensemble(write_patients(tmp_path), "task.group=null")
+    assert "set task.group" in caught.value.remedy
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "warning"),
+    [
+        ("site", lambda rows: "arm", '"site" is arm in every test row'),
+        ("site", lambda rows: rows.site.where(rows.index < 20, "hand"), "and 9[0-9]% of the test rows"),
+        ("size", lambda rows: rows["size"].where(rows.index < 20, ""), "and 9[0-9]% of the test rows"),
+        ("size", lambda rows: pd.to_numeric(rows["size"]) / 10, r"and [45]\.\d+ in the test rows"),
+        ("patient", lambda rows: rows.image_id, "training rows and 1 test rows"),
+    ],
+)
+def test_test_rows_unlike_the_training_rows_draw_a_warning(tmp_path, capsys, column, change, warning):
+    config = write_patients(tmp_path)
+    edit_table(tmp_path / "root/test.csv", lambda rows: rows.assign(**{column: change(rows)}))
+    assert checked(config, "size", "site", "noise", "patient").doubtful == (column,)
+    assert re.search(f"{warning}, so it may mislead", capsys.readouterr().out)
+    assert set(usable(config)) == {"patient", "size", "site", "noise"} - {column}
+
+
+def test_such_a_warning_stays_with_a_stackers_score(tmp_path):
+    config = write_patients(tmp_path, members=1)
+    edit_table(tmp_path / "root/test.csv", lambda rows: rows.assign(site="arm"))
+    result = foldwise.ensemble(config, LINEAR)
+    assert result["stacker"] and result["caveats"] == ["optimistic: the test rows are unlike these in site"]
+
+
+def test_a_few_test_rows_need_not_be_like_the_training_rows(tmp_path):
+    config = write_patients(tmp_path)
+    edit_table(tmp_path / "root/test.csv", lambda rows: rows[:3].assign(site="hand", size="90", patient="p"))
+    assert usable(config) == ["patient", "size", "site", "noise"]
+
+
+def test_no_column_is_known_to_be_usable_without_test_rows(tmp_path, capsys):
+    config = write_patients(tmp_path)
+    (tmp_path / "root/test.csv").unlink()
+    del config["task"]["test"]
+    assert usable(config) == []
+    assert checked(config, "size").needed == ("size",)
+    assert "nothing shows that they will have size" in capsys.readouterr().out
 
 
 def test_only_a_known_stacker_can_be_named():

@@ -31,7 +31,7 @@ from foldwise.config.ensemble import EnsembleConfig, MemberFiles
 from foldwise.config.task import TaskConfig
 from foldwise.core import console
 from foldwise.core.contents import content_key
-from foldwise.core.errors import InputError, suggest
+from foldwise.core.errors import InputError, some, suggest
 from foldwise.core.files import atomic, digest_of, locked
 from foldwise.core.records import key_of
 from foldwise.data.competition import Competition
@@ -126,7 +126,10 @@ class Blender:
         warn_of_other_folds(truth, members)
         with locked(self.files.oof.parent):
             record, oof = self._judged(truth, members)
-            record = record.model_copy(update={"caveats": caveats(everything, truth, members)})
+            notes = caveats(everything, truth, members)
+            if record.stacker and (doubtful := self.columns.doubtful):
+                notes += (f"optimistic: the test rows are unlike these in {some(doubtful)}",)
+            record = record.model_copy(update={"caveats": notes})
             say_blend(record)
             if accept and not accept(record):
                 return record

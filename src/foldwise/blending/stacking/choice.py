@@ -9,6 +9,7 @@ import pandas as pd
 from foldwise.artifacts.blends import BlendMember, BlendRecord, Stacking, Trial
 from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.stackers import StackInputs
+from foldwise.artifacts.task import Task
 from foldwise.blending.assessment import Nested, Nesting, defined, described, nesting_folds, plain_combiner
 from foldwise.blending.combine import at_ranks, is_order_only, ranks, stackers_in
 from foldwise.blending.members import Member, Truth
@@ -24,6 +25,7 @@ from foldwise.targets import target_for
 _MOST_BLOCKS = 5
 """The choice is made again without each of this many blocks of folds."""
 _TUNING_SHARE = 4
+"""One group in this many is held back by each fit, to learn how much to regularise."""
 _FEWEST_GROUPS = 10
 """A bootstrap over fewer understates the noise."""
 
@@ -37,21 +39,10 @@ def assess_stacked(
     table: pd.DataFrame,
 ) -> tuple[BlendRecord, Predictions]:
     """Like `assess`, and the same as it unless a stacker is better beyond noise. `table` has truth's rows."""
-    task, plain, stackers = metric.task, options.method, stackers_in(options)
-    values = {member.name: member.oof.values for member in members}
-    groups = table[columns.group] if columns.group else None
-    inputs = inputs_for(target_for(task), values, table[list(columns.names)], groups)
-    console.say(f"Trying {' and '.join(stackers)} on {_in_words(inputs)}.")
-    names, group_of = np.unique(truth.groups, return_inverse=True)
-    tuning = np.random.default_rng(1).permutation(len(names))[group_of] % _TUNING_SHARE == 0
-    equal = np.full(len(members), 1 / len(members))
-    combiners = {plain: plain_combiner(task, options, len(members))} | {
-        name: each(task, equal, inputs, inputs.members, table, tuning) for name, each in stackers.items()
-    }
-    nestings = {name: Nesting(one, truth.labels, list(values.values())) for name, one in combiners.items()}
-    folds = nesting_folds(truth.folds, truth.groups)
+    plain, folds = options.method, nesting_folds(truth.folds, truth.groups)
+    nestings = _contestants(metric.task, truth, members, options, columns, table)
     nested = {name: nesting.over(folds) for name, nesting in nestings.items()}
-    fitted = {name: cast(Stacker, nested[name].choice.combiner) for name in stackers}
+    fitted = {name: cast(Stacker, one.choice.combiner) for name, one in nested.items() if name != plain}
 
     plain_score, trials = compare(metric, truth, nested)
     trials = [
@@ -66,13 +57,35 @@ def assess_stacked(
     picks = _picks(metric, truth, nestings, folds)
     record, oof = described(metric, truth, members, plain, _as_picked(metric, nested, picks, best.name))
     by_fold = tuple(picks[np.unique(folds, return_index=True)[1]])
-    stacking = stacking.model_copy(update={"by_fold": by_fold})
     update = {
         "members": _weighed(record.members, best),
         "stacker": fitted[best.name].record,
-        "stacking": stacking,
+        "stacking": stacking.model_copy(update={"by_fold": by_fold}),
     }
     return record.model_copy(update=update), oof
+
+
+def _contestants(
+    task: Task,
+    truth: Truth,
+    members: Sequence[Member],
+    options: EnsembleConfig,
+    columns: StackColumns,
+    table: pd.DataFrame,
+) -> dict[str, Nesting]:
+    """The plain blend, and then each stacker, by name."""
+    values, stackers = {member.name: member.oof.values for member in members}, stackers_in(options)
+    groups = table[columns.group] if columns.group else None
+    inputs = inputs_for(target_for(task), values, table[list(columns.names)], groups)
+    console.say(f"Trying {' and '.join(stackers)} on {_in_words(inputs)}.")
+    names, group_of = np.unique(truth.groups, return_inverse=True)
+    tuning = np.random.default_rng(1).permutation(len(names))[group_of] % _TUNING_SHARE == 0
+    equal = np.full(len(members), 1 / len(members))
+    combiners = [
+        plain_combiner(task, options, len(members)),
+        *(each(task, equal, inputs, inputs.members, table, tuning) for each in stackers.values()),
+    ]
+    return {one.name: Nesting(one, truth.labels, list(values.values())) for one in combiners}
 
 
 def compare(metric: Metric, truth: Truth, nested: Mapping[str, Nested]) -> tuple[float | None, list[Trial]]:

@@ -1,6 +1,6 @@
 """Which tasks can be stacked, and which of the table's columns a stacker may see."""
 
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from foldwise.artifacts.task import Task
 from foldwise.blending.combine import ranks, stackers_in
 from foldwise.blending.members import Truth
-from foldwise.blending.stacking.features import group_sizes
+from foldwise.blending.stacking.features import group_sizes, is_unknown
 from foldwise.config.ensemble import EnsembleConfig
 from foldwise.core import console
 from foldwise.core.columns import Column, numbers_in
@@ -18,17 +18,22 @@ from foldwise.data.competition import Competition
 from foldwise.targets import target_for
 
 _KEY, _REMOVE = "ensemble.columns", "Remove it from ensemble.columns."
+_SET_GROUP = "If rows that share its value belong together, set task.group."
 _MOST_OUTPUTS = 200
 _DISGUISE = 0.98
 """A column that explains this share of a label's variance is taken to be made from it."""
 _FEWEST_ROWS = 10
-_SIZE_RATIO, _FEWEST_TEST_ROWS = 3, 50
+_FEWEST_TEST_ROWS = 50
+"""Fewer, as a code competition shows, say little of how the values are spread."""
+_CHANCE, _SHARE_GAP, _SIZE_RATIO = 0.01, 0.3, 3
 
 
 class StackColumns(NamedTuple):
     names: tuple[str, ...] = ()
     group: str | None = None
     """task.group, if it is listed. It is no category, since a held-out row's is always new."""
+    doubtful: tuple[str, ...] = ()
+    """Those whose test rows are unlike their training rows."""
 
     @property
     def needed(self) -> tuple[str, ...]:
@@ -46,29 +51,29 @@ def stack_columns(
             f"ensemble.stack: a stacker learns a model for each output, and {reason}.",
             "Remove ensemble.stack and ensemble.columns.",
         )
-    names, table = tuple(dict.fromkeys(options.columns)), rows_of(competition, truth.ids)
-    for name in names:
-        if refusal := _refusal(name, competition, truth, table, group):
-            raise refusal
-    if group not in names:
-        if names and group and not _refusal(group, competition, truth, table, group):
-            console.say(f"For features relative to a row's group, add {group} to {_KEY}.")
-        group = None
-    names = tuple(name for name in names if name != group)
-    for warning in _surprises(competition, table, names, group):
-        console.warn(warning)
-    return StackColumns(names, group)
+    names, tables = tuple(dict.fromkeys(options.columns)), _Tables(competition, truth, group)
+    doubts = {name: doubt for name in names if (doubt := tables.check(name))}
+    for doubt in doubts.values():
+        console.warn(f"{doubt}, so it may mislead a stacker.")
+    if names and not len(competition.test):
+        console.warn(f"there are no test rows, so nothing shows that they will have {some(names, 20)}.")
+    if names and group and group not in names and tables.is_sound(group):
+        console.say(f"For features relative to a row's group, add {group} to {_KEY}.")
+    others = tuple(name for name in names if name != group)
+    return StackColumns(others, group if group in names else None, tuple(doubts))
 
 
 def usable_columns(competition: Competition, truth: Truth, group: str | None) -> list[str]:
-    """Those that `stack_columns` would accept, less constants and text that is mostly unique."""
-    table = rows_of(competition, truth.ids)
+    """Those that `stack_columns` takes without a warning, less constants and text that is mostly unique."""
+    if not len(competition.test):
+        return []
+    tables = _Tables(competition, truth, group)
     return [
         name
-        for name, count in table.nunique().items()
+        for name, count in tables.train.nunique().items()
         if count > 1
-        and (count <= len(table) / 2 or Column.fit(table[name]).categories is None)
-        and not _refusal(name, competition, truth, table, group)
+        and (count <= len(tables.train) / 2 or Column.fit(tables.train[name]).categories is None)
+        and tables.is_sound(name)
     ]
 
 
@@ -91,35 +96,79 @@ def rows_of(competition: Competition, ids: np.ndarray) -> pd.DataFrame:
     return competition.columns.iloc[train[pd.Index(competition.ids[train]).get_indexer(ids)]]
 
 
-def _refusal(
-    name: str, competition: Competition, truth: Truth, table: pd.DataFrame, group: str | None
-) -> InputError | None:
-    task, train = competition.task, competition.folders[0]
-    if name in (task.id, *task.targets):
-        return InputError(f'{_KEY}: "{name}" is the {"id" if name == task.id else "label"}.', _REMOVE)
-    if name not in train.columns:
-        remedy = suggest(name, train.columns) if len(train.columns.columns) else "It has only ids and labels."
-        return InputError(f'{_KEY}: {train.table} has no column "{name}".', remedy)
-    if _test_lacks(competition, name):
-        return InputError(
-            f'{_KEY}: no test row has a value for "{name}", so the score would promise too much.',
-            "Remove it from ensemble.columns, or name the table that has it with task.test.",
-        )
-    if name != group and (label := _given_away(task, truth, table[name])):
-        return InputError(
-            f'{_KEY}: "{name}" is the label in disguise: it alone gives "{label}" for nearly every row.',
-            f"{_REMOVE} If rows that share its value belong together, set task.group.",
-        )
-    return None
+class _Tables:
+    """The rows that a stacker learns from and those that it is applied to, one for each answer."""
 
+    def __init__(self, competition: Competition, truth: Truth, group: str | None) -> None:
+        self._competition, self._truth, self._group = competition, truth, group
+        rows = competition.test
+        leading = competition.answers_of(rows).leading(competition.ids[rows])
+        self.train = rows_of(competition, truth.ids)
+        self.test = competition.columns.iloc[rows[leading]]
 
-def _test_lacks(competition: Competition, name: str) -> bool:
-    """The few rows of a code competition's public test set may all be empty by chance."""
-    if not len(competition.test):
+    def is_sound(self, name: str) -> bool:
+        with suppress(InputError):
+            return not self.check(name)
         return False
-    is_empty = (competition.columns[name] == "").to_numpy()
-    by_chance = is_empty[competition.train].mean() ** len(competition.test) > 0.01
-    return name not in competition.folders[-1].columns or (is_empty[competition.test].all() and not by_chance)
+
+    def check(self, name: str) -> str | None:
+        """Raise if the column cannot give an honest score. Return how its test rows differ, if they do."""
+        task, folders = self._competition.task, self._competition.folders
+        if name in (task.id, *task.targets):
+            raise InputError(f'{_KEY}: "{name}" is the {"id" if name == task.id else "label"}.', _REMOVE)
+        if name not in (known := folders[0].columns.columns):
+            remedy = suggest(name, known) if len(known) else "It has only ids and labels."
+            raise InputError(f'{_KEY}: {folders[0].table} has no column "{name}".', remedy)
+        train, test = self.train[name], self.test[name]
+        if len(test) and (name not in folders[-1].columns or _all_lost(train == "", test == "")):
+            raise InputError(
+                f'{_KEY}: no test row has a value for "{name}", so the score would promise too much.',
+                f"Remove it from {_KEY}, or name the table that has it with task.test.",
+            )
+        if name != self._group and (label := _given_away(task, self._truth, train)):
+            raise InputError(
+                f'{_KEY}: "{name}" is the label in disguise: it alone gives "{label}" for nearly every row.',
+                f"{_REMOVE} {_SET_GROUP}",
+            )
+        if len(test) < _FEWEST_TEST_ROWS:
+            return None
+        return _compare_groups(train, test) if name == self._group else _compare_values(train, test)
+
+
+def _all_lost(in_train: np.ndarray, in_test: np.ndarray) -> bool:
+    """Whether every test row is marked, and not by chance."""
+    return bool(in_test.all() and in_train.mean() ** len(in_test) <= _CHANCE)
+
+
+def _compare_groups(train: pd.Series, test: pd.Series) -> str | None:
+    known, found = (np.median(group_sizes(names)) for names in (train, test))
+    if known / _SIZE_RATIO < found < known * _SIZE_RATIO:
+        return None
+    return f"a typical row's {train.name} has {known:g} training rows and {found:g} test rows"
+
+
+def _compare_values(train: pd.Series, test: pd.Series) -> str | None:
+    column = Column.fit(train)
+    name, in_train, in_test = column.name, is_unknown(column, train), is_unknown(column, test)
+    if _all_lost(in_train, in_test):
+        ours, theirs = (some(text[text != ""].unique(), 3) for text in (train, test))
+        raise InputError(
+            f'{_KEY}: "{name}" has {ours} in the training rows, and no test row has such a value ({theirs}), '
+            "so the score would promise too much.",
+            f"Remove it from {_KEY}, or spell the values alike with task.remap. {_SET_GROUP}",
+        )
+    if _all_lost(train == (first := test.iloc[0]), test == first):
+        return f'"{name}" is {first} in every test row'
+    if abs(in_test.mean() - in_train.mean()) > _SHARE_GAP:
+        return (
+            f'"{name}" is missing or unknown in {in_train.mean():.0%} of the training rows '
+            f"and {in_test.mean():.0%} of the test rows"
+        )
+    if column.categories is None and not in_test.all():
+        mean = numbers_in(test[~in_test]).mean()
+        if abs(mean - column.mean) > column.spread:
+            return f'"{name}" averages {column.mean:.4g} in training and {mean:.4g} in the test rows'
+    return None
 
 
 def _given_away(task: Task, truth: Truth, text: pd.Series) -> str | None:
@@ -154,28 +203,3 @@ def _agree(labels: np.ndarray, neighbours: np.ndarray) -> bool:
     if gaps.sum() - gaps.max() > (1 - _DISGUISE) * 2 * len(labels) * labels.var(axis=0).sum():
         return False
     return len(labels) - np.unique(labels, axis=0, return_counts=True)[1].max() >= _FEWEST_ROWS
-
-
-def _surprises(
-    competition: Competition, train: pd.DataFrame, names: tuple[str, ...], group: str | None
-) -> Iterator[str]:
-    """How the test rows differ from those that the score is made of."""
-    rows = competition.test
-    test = competition.columns.iloc[rows[competition.answers_of(rows).leading(competition.ids[rows])]]
-    for name in names:
-        if Column.fit(train[name]).categories is None:
-            is_new = ~np.isfinite(numbers_in(test[name]))
-        else:
-            is_new = ~test[name].isin(train[name])
-        if len(new := test[name][is_new & (test[name] != "")]):
-            yield (
-                f'"{name}" has values in {len(new):,} of {len(test):,} test rows that are unlike any '
-                f"training row's ({some(new.unique(), 3)}). They count as missing."
-            )
-    if group and len(test) >= _FEWEST_TEST_ROWS:
-        known, found = (np.median(group_sizes(table[group])) for table in (train, test))
-        if not known / _SIZE_RATIO < found < known * _SIZE_RATIO:
-            yield (
-                f"a typical row's {group} has {known:g} training rows and {found:g} test rows, so features "
-                "relative to the group may mislead a stacker."
-            )

@@ -121,6 +121,11 @@ def group_sizes(names: pd.Series) -> np.ndarray:
     return np.bincount(codes := _codes(names))[codes]
 
 
+def is_unknown(column: Column, text: pd.Series) -> np.ndarray:
+    """Which values count as missing: gaps, text among numbers, and categories that were not learned."""
+    return column.encode(text)[:, -1] > 0
+
+
 def are_probabilities(target: Target) -> np.ndarray:
     """For each output. The others are amounts."""
     return np.array([part.target.has_classes for part in target.parts for _ in part.target.task.outputs])

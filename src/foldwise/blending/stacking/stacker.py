@@ -11,7 +11,15 @@ import pandas as pd
 from foldwise.artifacts.stackers import OutputModel, Reliance, StackerRecord, StackInputs
 from foldwise.artifacts.task import Task
 from foldwise.blending.combine import Combiner, combiner_for, stackers
-from foldwise.blending.stacking.features import Features, are_probabilities, features_of, table_blocks
+from foldwise.blending.stacking.features import (
+    Features,
+    are_probabilities,
+    features_of,
+    is_unknown,
+    table_blocks,
+)
+from foldwise.core import console
+from foldwise.core.errors import some
 from foldwise.targets import target_for
 
 _FEWEST_ROWS = 5
@@ -61,7 +69,15 @@ class Stacker(Combiner):
     def learn(self, data: OutputData) -> OutputModel: ...
 
     def on(self, table: pd.DataFrame) -> Self:
-        return replace(self, table=table.reindex(columns=self.inputs.needed, fill_value=""), tuning=None)
+        table = table.reindex(columns=self.inputs.needed, fill_value="")
+        for column in self.inputs.columns:
+            text = table[column.name]
+            if len(new := text[is_unknown(column, text) & (text != "")]):
+                console.warn(
+                    f'"{column.name}" has values that the stacker has not learned ({some(new.unique(), 3)}) '
+                    f"in {len(new):,} of {len(text):,} rows. They count as missing."
+                )
+        return replace(self, table=table, tuning=None)
 
     def blend(self, weights: np.ndarray, members: Sequence[np.ndarray]) -> np.ndarray:
         return self.apply(self.features(members))
@@ -124,9 +140,10 @@ class Stacker(Combiner):
             yield "member", name, "members", slice(at, at + 1)
         if self.inputs.group:
             yield "group", "the members' mean against the group", "in_group", slice(None)
-        end = 0
+        start = 0
         for source, name, values in table_blocks(self.inputs, self.table[:1]):
-            yield source, name, "table", slice(end, end := end + values.shape[1])
+            yield source, name, "table", slice(start, start + values.shape[1])
+            start += values.shape[1]
 
     def _raw(self, seen: Features) -> dict[int, np.ndarray]:
         return {k: model.predict(seen.design(k)) for k, model in enumerate(self.models) if model}
