@@ -99,6 +99,23 @@ def test_load_stacks_too_and_asks_for_the_table():
         models.predict("root/test_images")
 
 
+def test_load_warns_of_values_that_the_stacker_has_not_learned(capsys):
+    table = pd.read_csv("root/test.csv").replace("arm", "Arm")
+    foldwise.load("data/bundles/a").predict("root/test_images", table)
+    assert f"not learned (Arm) in {(table.site == 'Arm').sum()} of 80 rows" in capsys.readouterr().out
+
+
+def test_load_reads_the_table_as_the_competitions_was_read(rerun):
+    for table in ("train", "test"):
+        edit_table(
+            f"root/{table}.csv", lambda rows: rows.replace({"site": {"arm": "hand"}, "size": {"": "-1"}})
+        )
+    foldwise.bundle(CONFIG, "task.remap={site: {hand: arm}, size: {'-1': null}}")
+    loaded = foldwise.load("data/bundles/a").predict("root/test_images", "root/test.csv").target
+    np.testing.assert_allclose(loaded, submitted(), atol=1e-5)
+    pd.testing.assert_series_equal(rerun()[1], submitted(), atol=1e-5)
+
+
 def test_the_images_of_one_answer_are_stacked_as_one(rerun):
     for table in ("train", "test"):
         edit_table(f"root/{table}.csv", lambda rows: rows.assign(lesion=rows.image_id))

@@ -124,12 +124,12 @@ def test_a_model_with_table_columns_asks_for_them(toy_root, tmp_path):
     test_ids = pd.read_csv(root / "sample_submission.csv").iloc[:, :1]
     test_ids.assign(age=3).to_csv(root / "test.csv", index=False)
     quick = "model.name=test_resnet", "model.metadata=age", "train.epochs=1", "predict.tta=none"
-    job, _ = train_here(tiny_config(root, tmp_path, *quick))
+    job, _ = train_here(tiny_config(root, tmp_path, *quick, "task.remap={age: {'-1': null}}"))
     model, oof = foldwise.load(job.run.path), oof_of(job)
     paths = [next(root.glob(f"train_images/{name}*")) for name in oof.ids]
     with pytest.raises(InputError, match="needs the columns age"):
         model.predict(paths)
-    for given in (table[::-1], root / "train.csv"):
+    for given in (table[::-1], root / "train.csv", table.fillna(-1)):
         np.testing.assert_allclose(model.predict(paths, given), oof.values, atol=1e-5)
     with pytest.raises(InputError, match="has no row for"):
         model.predict(paths, table[:3])

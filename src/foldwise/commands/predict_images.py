@@ -37,7 +37,8 @@ def predict_images(
             f"{run.path} was trained with another {some(changed)} than this config has.",
             f"To use its models as they are, give {run.path} as the config.",
         )
-    loose = Intake(config.task.images, record.task.id, config.model.metadata).folder(images, table)
+    intake = Intake(config.task.images, record.task.id, config.model.metadata, config.task.remap)
+    loose = intake.folder(images, table)
     with Workers() as workers:
         pool = workers.pool(choose(config.device).alone(), config.device, run.log, 1)
         call = checkpoints, record.task, config.predict, loose

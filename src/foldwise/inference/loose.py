@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from foldwise.config.images import ImageOptions
+from foldwise.config.task import Remap
 from foldwise.core import csv
 from foldwise.core.errors import InputError, some
 from foldwise.core.missing import MISSING
@@ -21,7 +22,7 @@ from foldwise.data.readers import ImageFolder
 from foldwise.data.readers.containers import container_for
 from foldwise.data.readers.matching import images_among
 from foldwise.data.storage import Root, as_text
-from foldwise.data.tables.table import find_ids
+from foldwise.data.tables.table import find_ids, remapped
 from foldwise.inference.loose_rows import (
     GIVE_TABLE,
     link_rows,
@@ -58,6 +59,7 @@ class Intake:
     options: ImageOptions
     id_column: str
     metadata: Sequence[str]
+    remap: Remap
 
     def folder(self, folder: str, source: TableSource) -> LooseImages:
         """The rows in a folder or a zip file, by their paths there."""
@@ -155,7 +157,8 @@ class Intake:
         table.require_rows()
         for column in self.metadata:
             table.require(column, "the model needs it")
-        return table
+        remap = {column: changes for column, changes in self.remap.items() if column in self.metadata}
+        return remapped(table, remap, "task.remap", ())
 
     def _joined(self, table: Table, names: Sequence[str]) -> Table:
         ids, paths = table[id_column_of(table, self.id_column)], np.array(names, object)

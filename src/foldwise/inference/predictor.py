@@ -11,6 +11,7 @@ import pandas as pd
 from torch import nn
 
 from foldwise.artifacts.task import Task
+from foldwise.config.task import Remap
 from foldwise.config.training import PredictConfig
 from foldwise.core import top_k
 from foldwise.core.errors import FoldwiseError, InputError, some
@@ -57,6 +58,7 @@ class Predictor:
         self,
         members: Sequence[Member],
         task: Task,
+        remap: Remap,
         blend: Callable[[list[Values], pd.DataFrame], Values] | None = None,
         blend_columns: Sequence[str] = (),
     ) -> None:
@@ -65,7 +67,8 @@ class Predictor:
         self._steps = [step for member in members for step in member.steps]
         spec, columns = self._steps[0].spec, (c.name for s in self._steps for c in s.spec.metadata.columns)
         self._task = task
-        self._intake = Intake(spec.input.options, spec.task.id, [*dict.fromkeys([*columns, *blend_columns])])
+        needed = [*dict.fromkeys([*columns, *blend_columns])]
+        self._intake = Intake(spec.input.options, spec.task.id, needed, remap)
 
     def __repr__(self) -> str:
         return f"<foldwise: {len(self._steps)} models that predict {some(self._task.outputs)}>"
@@ -125,7 +128,7 @@ def predict_images(
 
     device = context.device
     context.heartbeat.beat("loading the checkpoints", slow=True)
-    return Predictor([Member.load(checkpoints, options, device)], task)._predictions(images, beat)
+    return Predictor([Member.load(checkpoints, options, device)], task, {})._predictions(images, beat)
 
 
 def _outputs(

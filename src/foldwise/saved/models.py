@@ -7,7 +7,6 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,7 +37,7 @@ def load(path: Path) -> Predictor:
         if config.device.kind == options.kind:
             options = options.model_copy(update={"precision": config.device.precision})
         member = Member.load(checkpoints_of(run, None), config.predict, open_device(options))
-        return Predictor([member], RunRecord.load(run.record).task)
+        return Predictor([member], RunRecord.load(run.record).task, config.task.remap)
     if (path / "bundle.json").is_file():
         return _bundle(path.absolute(), open_device(options))
     if len(packs := [pack for pack in (path, *path.glob("*.pack")) if zipfile.is_zipfile(pack)]) != 1:
@@ -59,29 +58,26 @@ def _bundle(folder: Path, device: Device) -> Predictor:
             members = [
                 Member.load(run.verified_checkpoints(folder), run.predict, device) for run in record.members
             ]
+            tables = TaskConfig.model_construct(**yaml.safe_load(Path("config.yaml").read_bytes())["task"])
             if record.stacker:
-                return _stacked(record, members, yaml.safe_load(Path("config.yaml").read_bytes())["task"])
+                return _stacked(record, members, tables)
             combiner = record.combiner([run.name for run in record.members])
-            return Predictor(
-                members, record.task, (lambda parts, _: combiner.predict(parts)) if members[1:] else None
-            )
+            blend = (lambda parts, _: combiner.predict(parts)) if members[1:] else None
+            return Predictor(members, record.task, tables.remap, blend)
     finally:
         sys.path.remove(code)
 
 
-def _stacked(record: BundleRecord, members: list[Member], settings: dict[str, Any]) -> Predictor:
+def _stacked(record: BundleRecord, members: list[Member], tables: TaskConfig) -> Predictor:
     """A stacker learned from whole answers, so the images of one are reduced first."""
-    combiner, tables = (
-        record.combiner([run.name for run in record.members]),
-        TaskConfig.model_construct(**settings),
-    )
+    combiner = record.combiner([run.name for run in record.members])
 
     def blend(parts: list[Values], table: pd.DataFrame) -> Values:
         names = answer_names(Table("the table", table), tables.answer) if tables.answer else None
         answers = Answers(record.task, np.arange(len(table)), names, tables.reduce)
         return combiner.predict_images(answers, table, parts)
 
-    return Predictor(members, record.task, blend, [*record.columns, *tables.answer])
+    return Predictor(members, record.task, tables.remap, blend, [*record.columns, *tables.answer])
 
 
 @contextmanager
