@@ -149,6 +149,12 @@ def test_without_its_backbone_the_configs_own_stands_in_and_a_good_run_helps(
     assert foldwise.folds(config, f"task.duplicates={result['copies']}")["duplicates"]["sets"] == 0
 
 
+def test_a_mistake_in_the_folds_is_not_blamed_on_the_backbone(toy_root, tmp_path, capsys):
+    with pytest.raises(foldwise.InputError, match=r"absent\.csv"):
+        foldwise.audit(toy_config(toy_root, tmp_path), "task.duplicates=absent.csv")
+    assert "stands in" not in capsys.readouterr().out
+
+
 def test_masks_are_judged_by_a_run(tmp_path, monkeypatch, capsys):
     work_here(monkeypatch)
     config = miniature("salt", tmp_path, OFFLINE, "loader.workers=0")

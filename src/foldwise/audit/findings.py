@@ -49,7 +49,8 @@ class Audit:
         """Its table is by row number."""
         rows, competition = self._training, self.competition
         target, labels = target_for(competition.task), competition.labels.take(rows)
-        runs = {name: self._held_out(oof) for name, oof in self.runs.items()}
+        held_out = {name: self._held_out(oof) for name, oof in self.runs.items()}
+        runs = {name: run for name, run in held_out.items() if len(run.rows)}
         found = find_suspects(target, labels, self._kernel[: len(rows)], self._ties[rows], runs)
         return Suspects(found.table.set_axis(rows[found.table.index.astype(int)]), found.runs)
 

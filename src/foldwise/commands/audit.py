@@ -26,9 +26,10 @@ from foldwise.session import Session
 
 def audit(config: Config) -> dict[str, Any]:
     with Session(config) as session:
+        groups = session.folds.groups  # First, so that a mistake in them is not blamed on the backbone.
         frozen, embeddings = _embedded(session)
     competition, folder = session.competition, session.paths.audit(config.name)
-    found = Audit(competition, frozen.shards, embeddings, session.folds.groups, _runs(session), folder)
+    found = Audit(competition, frozen.shards, embeddings, groups, _runs(session), folder)
     with locked(folder.path):
         record = AuditRecord(
             time=datetime.now(UTC),
