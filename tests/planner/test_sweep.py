@@ -3,22 +3,30 @@ import shutil
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
+import pandas as pd
 import pytest
 from individuals import write_individuals
+from made_up import task_of
 from miniatures_masks import miniature
 from small_runs import SMALL
 from workbench import command, tiny_config
 
 import foldwise
+from foldwise.artifacts.predictions import Predictions
 from foldwise.artifacts.runs import RunFolder
+from foldwise.blending.members import Truth
 from foldwise.cli import main
 from foldwise.config import load_config
 from foldwise.core.errors import FoldwiseError
+from foldwise.planner.sweep.pruning import Pruner
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.heartbeat import Heartbeat
 from foldwise.runtime.pool import WorkerPool
 from foldwise.runtime.worker import _answer
+from foldwise.targets import metric_for
 
 RATES = "sweep.values.train.lr=[1e-7, 0.03, 1e-8, 0.031]"
 """Two that learn nothing, and two that are as good as each other."""
@@ -123,6 +131,49 @@ def test_a_trial_stopped_after_a_fold_narrows_no_comparison_and_can_be_let_on(co
     assert calls.of("train_fit") == [poor["name"]]
 
 
+def test_a_stopped_trial_goes_on_once_its_leader_is_gone(config, calls):
+    first = by_value(foldwise.sweep(config, "sweep.values.train.lr=[1e-7, 0.03]", fold=0))
+    calls.clear()
+    assert by_value(foldwise.sweep(config, "sweep.values.train.lr=[1e-7, 0.03]", fold=0)) == first
+    assert first[1e-7]["state"] == "stopped" and not calls
+    assert foldwise.sweep(config, "sweep.values.train.lr=[1e-7]", fold=0)["best"] == first[1e-7]["name"]
+
+
+def test_trials_are_stopped_by_their_tuned_thresholds(tmp_path):
+    """At 0.5 the timid one finds no positive, though it tells them all from the rest."""
+    task, rows = task_of("binary", "f1"), np.arange(300)
+    ids, labels = rows.astype(str).astype(object), (rows % 5 == 0).astype(np.float32)[:, None]
+    values = {"timid": 0.1 + 0.2 * labels, "bold": np.where((rows % 7 == 0)[:, None], 1 - labels, labels)}
+    for name in values:
+        Predictions(ids, values[name]).save(tmp_path / name, task)
+    timid, bold = field = [Mock(predictions_at=Mock(return_value=tmp_path / name)) for name in values]
+    pruner = Pruner(metric_for(task), Truth.of(ids, labels, 0 * rows, rows))
+    assert pruner.objection(timid, "epoch", field) is None
+    assert "against 1.0000" in pruner.objection(bold, "epoch", field)
+
+
+def test_mistakes_in_the_data_are_named_for_the_whole_sweep(toy_root, tmp_path, calls, capsys):
+    root = shutil.copytree(toy_root, tmp_path / "root")
+    table = pd.read_csv(root / "train.csv")
+    table.assign(label=table.index == 0).astype({"label": int}).to_csv(root / "train.csv", index=False)
+    pd.read_csv(path := root / "sample_submission.csv").assign(label=0.5).to_csv(path, index=False)
+    (root / "train_images" / table["image_id"][1]).write_text("damaged")
+    rare = "task={kind: binary, metric: auc}", "train.epochs=1", "sweep.values.train.lr=[0.03]"
+    with pytest.raises(foldwise.InputError, match="1 of 56 images cannot be used"):
+        foldwise.sweep(config := quick_config(root, tmp_path, *rare))
+
+    config = load_config(config, ["task.on_missing=skip"])
+    no_positive = 1 - int(pd.read_csv(foldwise.folds(config)["path"])["fold"][0])
+    with pytest.raises(FoldwiseError, match="No trial"):
+        foldwise.sweep(config, fold=no_positive)
+    assert "the metric is undefined on these rows" in capsys.readouterr().out
+
+    table.assign(label=table.index < 20).astype({"label": int}).to_csv(root / "train.csv", index=False)
+    with pytest.raises(FoldwiseError, match="No trial"):
+        foldwise.sweep(config)
+    assert "as in name=toy-2." in capsys.readouterr().out
+
+
 def test_it_builds_on_its_work_when_given_more_folds_values_and_keys(config, calls, capsys):
     config = load_config(config, ["train.epochs=1", "sweep={prune: false, values: {train.lr: [0.03]}}"])
     assert foldwise.sweep(config, fold=1)["runs"][0]["folds"] == [1]
@@ -180,6 +231,9 @@ def test_a_failure_ends_only_its_own_trial(config, calls):
     with pytest.raises(FoldwiseError, match="No trial"):
         foldwise.sweep(config, "sweep.values.train.lr=[1e30]", fold=0)
     assert not calls
+    with pytest.raises(FoldwiseError, match="No trial"):
+        foldwise.sweep(config, "sweep.values.train.lr=[1e30]", "device.precision=fp32", fold=0)
+    assert len(calls.of("train_fit")) == 1
 
     for _ in range(2):
         calls.clear()

@@ -39,6 +39,17 @@ def test_runs_are_scored_on_shared_rows_and_todays_labels(tmp_path, capsys):
     assert "more than noise" in (said := capsys.readouterr().out) and "twin: train.lr=0.5" in said
 
 
+def test_a_few_groups_cannot_show_that_a_gap_is_more_than_noise(tmp_path):
+    source = write_tables(tmp_path, "regression", "rmse", members=())
+    table = pd.read_csv(path := tmp_path / "root/train.csv")
+    table.assign(site=table.index % 5).to_csv(path, index=False)
+    source["task"]["group"] = "site"
+    write_run(source, "one", folds=[0])
+    write_run(source, "its twin", folds=[0])
+    second = foldwise.runs(source)["runs"][1]
+    assert second["gap"] > 0 and second["gap_interval"] is second["beyond_noise"] is None
+
+
 def test_lower_is_better_for_an_error(tmp_path):
     source = write_tables(tmp_path, "regression", "rmse", members=())
     assert foldwise.runs(source)["runs"] == []

@@ -163,6 +163,8 @@ class TrialRecord(Record):
     state: Literal["unfinished", "finished", "stopped", "diverged", "failed"] = "unfinished"
     """A failed one is tried again by the next command, since the cause may have been the machine."""
     reason: str = ""
+    precision: str = "auto"
+    """The device.precision under which it diverged. Under another it is tried again."""
 
     @property
     def note(self) -> str:

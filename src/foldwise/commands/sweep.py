@@ -29,7 +29,8 @@ def sweep(config: Config, fold: int | None = None, hours: float | None = None) -
         scheduler = Scheduler(space, session, fold, hours)
         with locked(session.paths.sweep(config.name), wait=False):
             scheduler.run()
-    rows = _compare(session, scheduler)
+    rows, shared = _compare(session, scheduler)
+    console.say(f"On {shared:,} of the {len(session.truth.ids):,} training rows:")
     _say_table(rows, session.metric.name, list(space.values))
     scored = [row for row in rows if row["score"] is not None]
     left = scheduler.not_begun + sum(trial.is_active for trial in scheduler.trials)
@@ -46,9 +47,10 @@ def sweep(config: Config, fold: int | None = None, hours: float | None = None) -
         _say_verdict(scored, close, len(rows))
     elif not left:
         raise FoldwiseError("No trial of the sweep has a score.", "The reason for each is above.")
+    time_is_up = f"The time is up, with {left} of the trials left. The same command goes on."
     if left:
-        console.say(message := f"The time is up, with {left} of the trials left. The same command goes on.")
-    return result | ({"stopped": message} if not scored else {})
+        console.say(time_is_up)
+    return result if scored else result | {"stopped": time_is_up}
 
 
 def _for_trials(config: Config) -> Config:
@@ -60,22 +62,29 @@ def _for_trials(config: Config) -> Config:
     return load_config(tree, ["device.mode=folds"] * (is_open and choose(config.device).cores > 1))
 
 
-def _compare(session: Session, scheduler: Scheduler) -> list[dict[str, Any]]:
-    """The finished trials as `make runs` ranks them, and then the others."""
+def _compare(session: Session, scheduler: Scheduler) -> tuple[list[dict[str, Any]], int]:
+    """The finished trials as `make runs` ranks them, then the others, and how many rows score them."""
     trials = {trial.name: trial for trial in scheduler.trials}
     finished = [trial.run for trial in trials.values() if trial.record.state == "finished"]
     runs, left_out = gather(finished, session.stored_oof, session.metric, session.truth, {})
     for reason in left_out:
         console.warn(f"left out: {reason}")
-    ranked = {standing.run.name: standing for standing in standings(runs, session.metric, scheduler.truth)[0]}
-    return [
+    found, shared = standings(runs, session.metric, scheduler.truth)
+    ranked = {standing.run.name: standing for standing in found}
+    rows = [
         _fields(trials[name], ranked.get(name)) | {"config": str(scheduler.config_file(name))}
         for name in dict.fromkeys([*ranked, *trials])
     ]
+    return rows, len(shared.ids)
 
 
 def _fields(trial: Trial, standing: Standing | None) -> dict[str, Any]:
     record, alone = trial.record, standing and standing.run.alone
+    notes = list(alone.caveats) if alone else [record.note]
+    if standing and standing.score is None:
+        notes.append("the metric is undefined on these rows, as AUC is with one class")
+    elif record.state == "finished" and not standing:
+        notes = ["left out, for the reason above"]
     return {
         "name": trial.name,
         "score": standing and standing.score,
@@ -85,7 +94,7 @@ def _fields(trial: Trial, standing: Standing | None) -> dict[str, Any]:
         "gap": standing and standing.gap,
         "gap_interval": standing and standing.interval,
         "beyond_noise": standing and standing.beyond_noise,
-        "notes": list(alone.caveats) if alone else [record.note],
+        "notes": notes,
     }
 
 
@@ -105,7 +114,9 @@ def _say_table(rows: Sequence[dict[str, Any]], metric: str, keys: list[str]) -> 
 def _say_verdict(scored: Sequence[dict[str, Any]], close: Sequence[str], trials: int) -> None:
     best = scored[0]
     console.say(f"Best: {best['name']}, with {describe(best['values'])}. Its config is {best['config']}.")
-    if close:
+    if close and all(row["beyond_noise"] is None for row in scored):
+        console.say("Its lead may be noise: these rows or their groups are too few to tell.")
+    elif close:
         console.say(f"It is within noise of {some(close)}: these rows cannot tell them apart.")
     elif len(scored) > 1:
         console.say(

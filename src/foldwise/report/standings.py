@@ -6,14 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldwise.artifacts.blends import Interval
+from foldwise.artifacts.predictions import Predictions
 from foldwise.blending.assessment import nest, nesting_folds
 from foldwise.blending.combine import combiner_for
 from foldwise.blending.members import Truth
+from foldwise.core.top_k import Values
 from foldwise.metrics.metric import Metric, interval, resampled_scores
 from foldwise.report.runs import Run
 
 VERDICTS = {True: "more than noise", False: "within noise", None: "noise unknown"}
 """By `Standing.beyond_noise`."""
+_FEWEST_GROUPS = 5
+"""A bootstrap of fewer finds no noise at all, or far too little."""
 
 
 @dataclass(frozen=True)
@@ -32,26 +36,35 @@ class Standing:
 
 
 def standings(runs: Sequence[Run], metric: Metric, truth: Truth) -> tuple[list[Standing], Truth]:
-    """The runs, best first, and the rows that score them. Thresholds are nested, as in a blend."""
+    """The runs, best first, and the rows that score them."""
     compared, shared = _sharing_rows(runs, truth)
-    alone, folds = combiner_for(metric.task, "mean", [1.0]), nesting_folds(shared.folds, shared.groups)
-    answers = {
-        run.name: nest(alone, shared.labels, [run.oof.take(shared.ids).values], folds).answers
-        for run in compared
-        if run.oof
-    }
+    answers = {run.name: nested_answers(metric, shared, run.oof) for run in compared if run.oof}
     scores = {name: float(metric.formula(shared.labels, one)(None)) for name, one in answers.items()}
     ranked = [run for run in compared if np.isfinite(scores[run.name])]
     ranked.sort(key=lambda run: (-metric.merit(scores[run.name]), run.name))
     found = [Standing(run, scores[run.name]) for run in ranked[:1]]
     if len(ranked) > 1:
-        draws = resampled_scores(metric, shared.labels, shared.groups, *(answers[run.name] for run in ranked))
-        gaps = (draws[:, :1] - draws) * (1 if metric.higher_is_better else -1)
+        draws = resampled_merits(metric, shared, [answers[run.name] for run in ranked])
+        gaps = draws[:, :1] - draws
         for run, drawn in zip(ranked[1:], gaps.T[1:], strict=True):
             score = scores[run.name]
             found.append(Standing(run, score, abs(scores[ranked[0].name] - score), interval(drawn)))
     names = {run.name for run in ranked}
     return [*found, *(Standing(run) for run in runs if run.name not in names)], shared
+
+
+def nested_answers(metric: Metric, truth: Truth, oof: Predictions) -> Values:
+    """What one run would submit for these rows, by thresholds that are tuned on other rows, as in a blend."""
+    alone, folds = combiner_for(metric.task, "mean", [1.0]), nesting_folds(truth.folds, truth.groups)
+    return nest(alone, truth.labels, [oof.take(truth.ids).values], folds).answers
+
+
+def resampled_merits(metric: Metric, truth: Truth, answers: Sequence[Values]) -> np.ndarray:
+    """(draws, len(answers)), where more is better. NaN if the groups are too few to show their noise."""
+    if len(np.unique(truth.groups)) < _FEWEST_GROUPS:
+        return np.full((1, len(answers)), np.nan)
+    draws = resampled_scores(metric, truth.labels, truth.groups, *answers)
+    return draws if metric.higher_is_better else -draws
 
 
 def _sharing_rows(runs: Sequence[Run], truth: Truth) -> tuple[list[Run], Truth]:

@@ -20,7 +20,7 @@ from foldwise.planner.derived import write_config
 from foldwise.planner.sweep.pruning import LOOKS, Pruner
 from foldwise.planner.sweep.search import Outcome, Search
 from foldwise.planner.sweep.space import Point, Space, describe
-from foldwise.planner.sweep.trial import Setting, Trial
+from foldwise.planner.sweep.trial import Setting, Trial, remedy_for_sweep
 from foldwise.runtime.job import deadline
 from foldwise.runtime.pool import Call
 from foldwise.session import Session
@@ -47,7 +47,7 @@ class Scheduler:
         self._pool = partial(session.pool, plan, (space.trials or len(space.grid)) * len(self._fits))
         processes, once = self._pool().processes, cache(partial(announce, plan))
         self._setting = Setting(session, plan, processes, fold, config.sweep.prune, once)
-        self._field = max(_FIELD, self._pool().teams)
+        self._full_field = max(_FIELD, self._pool().teams)
         self._patient_until = until and started + (until - started) * _PATIENT_SHARE
         self._pruner = Pruner(session.metric, self.truth)
         self._is_exhausted = False
@@ -93,8 +93,7 @@ class Scheduler:
         try:
             self.trials.append(Trial(config, record.model_copy(update={"values": point}), self._setting))
         except InputError as error:
-            remedy = error.remedy.replace(f"name={config.name}-2", f"name={base.name}-2")
-            raise InputError(error.problem, remedy) from error
+            raise InputError(error.problem, remedy_for_sweep(error, config.name, base.name)) from error
         write_config(
             config, self.config_file(config.name), f"A trial of the sweep {base.name}: {describe(point)}"
         )
@@ -129,6 +128,8 @@ class Scheduler:
         self._pool().serve(lambda: calls.pop(0) if calls and not self._is_late else None)
         if len(unbuilt) == len(configs):
             _refuse(*unbuilt[0])
+        if not self._is_late:  # A bad image is refused once, and not by one trial after another.
+            Session(configs[0][0], parent=self._session).shard_store.ensure()
 
     def _check_data(self, session: Session) -> None:
         if not np.array_equal(session.folds.folds, self._session.folds.folds):
@@ -150,26 +151,39 @@ class Scheduler:
             active.sort(key=lambda trial: (trial.progress, self._pruner.merits(trial)[-1:]), reverse=True)
             if call := next(filter(None, (trial.take() for trial in active)), None):
                 return call
-            if all(trial.is_active for trial in active) and not self._add_trial():
+            if all(trial.is_active for trial in active) and not (self._add_trial() or self._revive()):
                 return None
         return None
 
     def _judge(self) -> None:
         for look in LOOKS:
-            sound = (trial for trial in self.trials if trial.record.state not in ("failed", "diverged"))
-            field = [trial for trial in sound if trial.predictions_at(look)]
+            field = self._field_at(look)
             for trial in field:
-                if trial.next_look != look or self._waits(trial, look, field):
+                if not trial.is_active or trial.next_look != look or self._waits(trial, look, field):
                     continue
                 if reason := self._pruner.objection(trial, look, field):
                     trial.stop(reason)
                 else:
                     trial.go_on(look)
 
+    def _revive(self) -> bool:
+        """Let on a stopped trial that none outdoes now: its leader may have failed, or the metric changed."""
+        for look in LOOKS:
+            field = self._field_at(look)
+            stopped = (t for t in field if t.record.state == "stopped" and t.next_look == look)
+            if trial := next((t for t in stopped if not self._pruner.is_outdone(t, look, field)), None):
+                trial.revive()
+                return True
+        return False
+
+    def _field_at(self, look: Look) -> list[Trial]:
+        sound = (trial for trial in self.trials if trial.record.state not in ("failed", "diverged"))
+        return [trial for trial in sound if trial.predictions_at(look)]
+
     def _waits(self, trial: Trial, look: Look, field: list[Trial]) -> bool:
-        if len(field) >= self._field or (self._patient_until and time.time() > self._patient_until):
+        if len(field) >= self._full_field or (self._patient_until and time.time() > self._patient_until):
             return False
-        on_their_way = (t for t in self.trials if t not in field and t.next_look in ("epoch", look))
+        on_their_way = (t.next_look in ("epoch", look) for t in self.trials if t.is_active and t not in field)
         return any(on_their_way) or (not trial.record.passed and not self._is_exhausted)
 
     def _add_trial(self) -> bool:

@@ -36,6 +36,11 @@ class Setting:
     """Takes the precision and the cores that the device turned out to have."""
 
 
+def remedy_for_sweep(error: FoldwiseError, trial: str, sweep: str) -> str:
+    """A trial is named after its sweep, so that is what a user can rename."""
+    return error.remedy.replace(f"name={trial}-2", f"name={sweep}-2")
+
+
 class Trial:
     """Its progress is whatever its folder holds, so a kill loses only the work since the last checkpoint."""
 
@@ -53,7 +58,8 @@ class Trial:
         self._cores: int | None = None
         """Known once the preflight has passed."""
         self.record = record
-        if self._pending and (record.state == "diverged" or (record.state == "stopped" and setting.prunes)):
+        would_diverge = record.state == "diverged" and record.precision == config.device.precision
+        if self._pending and (would_diverge or (record.state == "stopped" and setting.prunes)):
             self._update(fits=self._fits)
         elif self._pending or record.state != "finished" or self._to_predict:
             self._update(fits=self._fits, state="unfinished", reason="")
@@ -70,9 +76,9 @@ class Trial:
 
     @property
     def next_look(self) -> Look | None:
-        """Where it will next be compared with the others, and perhaps stopped."""
+        """Where it is next compared with the others, or where it was stopped."""
         first, passed = self._fits[0], self.record.passed
-        if not (self._setting.prunes and self.is_active and self._pending):
+        if not (self._setting.prunes and self._pending):
             return None
         epochs = 1 if self.config.model.probe else self.config.train.epochs
         if not passed and epochs >= _EARLY_SHARE and first in self._pending:
@@ -98,6 +104,10 @@ class Trial:
     def stop(self, reason: str) -> None:
         self._update(state="stopped", reason=reason)
         console.say(f"{self.name}: {self.record.note}.")
+
+    def revive(self) -> None:
+        self._update(state="unfinished", reason="")
+        console.say(f"{self.name} goes on after all, since no trial is clearly ahead of it now.")
 
     def take(self) -> Call | None:
         """Its next piece of work, if it has one that does not wait for another."""
@@ -175,8 +185,10 @@ class Trial:
     def _fail(self, error: FoldwiseError) -> None:
         if self.is_active:
             state = "diverged" if isinstance(error, Diverged) else "failed"
-            self._update(state=state, reason=error.problem.splitlines()[-1].rstrip("."))
-            console.warn(f"{self.name} failed, and the sweep goes on.\n{error}")
+            reason = error.problem.splitlines()[-1].rstrip(".")
+            self._update(state=state, reason=reason, precision=self.config.device.precision)
+            remedy = remedy_for_sweep(error, self.name, self.record.sweep)
+            console.warn(f"{self.name} failed, and the sweep goes on.\n{error.problem}\n{remedy}".strip())
 
     def _update(self, **fields: Any) -> None:
         self.record = self.record.model_copy(update=fields)
