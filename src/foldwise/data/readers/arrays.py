@@ -30,7 +30,7 @@ class NumPyReader(Reader):
         file: Any = io.BytesIO(data)
         if data.startswith(b"PK"):
             archive = np.load(file)
-            file = archive.zip.open(_chosen(archive.files, options) + ".npy")
+            file = archive.zip.open(chosen_array(archive.files, options) + ".npy")
         tools = np.lib.format
         header = (
             tools.read_array_header_1_0 if tools.read_magic(file) == (1, 0) else tools.read_array_header_2_0
@@ -60,7 +60,9 @@ class Hdf5Reader(Reader):
         h5py, names = import_extra("h5py", "hdf5", "An HDF5 file"), list[str]()
         with h5py.File(io.BytesIO(data)) as file:
             file.visit(names.append)
-            dataset = file[_chosen([name for name in names if isinstance(file[name], h5py.Dataset)], options)]
+            dataset = file[
+                chosen_array([name for name in names if isinstance(file[name], h5py.Dataset)], options)
+            ]
             check_bytes(dataset.shape, dataset.dtype, options)
             return Values(np.asarray(dataset[()]))
 
@@ -112,7 +114,7 @@ def _nifti_version(data: bytes) -> int | None:
     return 1 if data[344:348] == b"n+1\0" else 2 if data[4:8] == b"n+2\0" else None
 
 
-def _chosen(names: Collection[str], options: ImageOptions) -> str:
+def chosen_array(names: Collection[str], options: ImageOptions) -> str:
     """The name of the array that holds the pixels."""
     if options.array in names:
         return str(options.array)

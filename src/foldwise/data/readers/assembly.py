@@ -18,7 +18,7 @@ from foldwise.config.images import HookedImages, ImageOptions
 from foldwise.core import plugins
 from foldwise.core.errors import FoldwiseError, brief
 from foldwise.data.readers import pixels
-from foldwise.data.readers.dicom import DicomReader, header_of, places_in
+from foldwise.data.readers.dicom import DicomReader, from_headers, place_of
 from foldwise.data.readers.reader import reader_for
 from foldwise.data.readers.slices import in_order, sampled
 from foldwise.data.readers.source import Series, Source
@@ -78,6 +78,8 @@ class RowReader:
         options = self.source.options
         if isinstance(options, HookedImages):
             return self._through_hook(row, options)
+        if options.neighbours:
+            self._check_neighbours(list(dict.fromkeys(self.source.names(row))))
         if options.files or options.items:
             return _decoded(
                 self._joined([self._series(each, options) for each in self.source.series(row)], options)
@@ -85,6 +87,17 @@ class RowReader:
         (name,) = self.source.names(row)
         data = self.source.read(name)
         return _decoded(self._decode(name, data, options), data if options.stored.channels == 3 else b"")
+
+    def _check_neighbours(self, names: list[str]) -> None:
+        """They were found by their names, which in DICOM need not follow the slices' positions."""
+        folder = posixpath.commonpath(names)
+        order = self._order(names, folder)[0].tolist()
+        if order not in (sorted(order), sorted(order, reverse=True)):
+            with self.source.blaming(folder):
+                raise KeyNeeded(
+                    "its slices are not named in the order of their positions",
+                    "task.images.neighbours needs a folder for each series, with files numbered in order.",
+                )
 
     def _joined(self, series: list[Stack | None], options: ImageOptions) -> Stack:
         some = next(filter(None, series)).pixels
@@ -122,9 +135,8 @@ class RowReader:
         places = []
         for start in range(0, len(names), _HEADERS_A_JOB):
             some = names[start : start + _HEADERS_A_JOB]
-            headers = [header_of(partial(self.source.read, name)) for name in some]
-            with self.source.blaming(folder):
-                found = self._isolated(places_in, headers)
+            files = [partial(self.source.read, name) for name in some]
+            found = from_headers(place_of, files, partial(self._blamed, folder))
             for name, place in zip(some, found, strict=True):
                 if place is None:
                     raise UnreadableImage(
@@ -173,6 +185,10 @@ class RowReader:
                     raise UnreadableImage(f"task.hooks.pixels failed ({brief(error)})") from error
                 return whole_row(Values(array), self.size, options)
 
+    def _blamed(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        with self.source.blaming(name):
+            return self._isolated(function, *arguments)
+
     def _isolated(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self.workers.isolate(function, *arguments) if self.workers else function(*arguments)
 
@@ -194,10 +210,11 @@ def _with_items(stack: Stack, count: int) -> Stack:
 
 
 def _concatenated(stacks: Sequence[Stack], axis: int) -> Stack:
-    """At the size that most of the slices have."""
+    """At the size that most of the slices have, or that of the finest channel."""
     if len(stacks) == 1:
         return stacks[0]
-    ((shape, _),) = Counter(pixels.plane_of(stack.pixels) for stack in stacks).most_common(1)
+    counts = Counter(pixels.plane_of(stack.pixels) for stack in stacks)
+    shape = max(counts, key=lambda shape: (axis == 0 and counts[shape], shape))
     joined = np.concatenate([pixels.resize(stack.pixels, shape) for stack in stacks], axis)
     return Stack(joined, sum(stack.filled for stack in stacks))
 

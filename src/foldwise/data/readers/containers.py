@@ -5,7 +5,7 @@ import re
 import tempfile
 import threading
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,10 +19,13 @@ from foldwise.config.images import ImageOptions
 from foldwise.core.errors import FoldwiseError, InputError, brief, some
 from foldwise.core.files import explained_disk_errors
 from foldwise.core.plugins import import_extra
+from foldwise.data.readers.arrays import chosen_array
+from foldwise.data.readers.slices import by_numbers
 from foldwise.data.readers.values import UnreadableImage, exactly
 from foldwise.data.storage import Root
 
-_NUMBERED = re.compile(r"(.*?)\d+")
+_NUMBER = re.compile(r"\d+")
+_LIKE_AN_ID = re.compile(r".*(id|name)|.*index.*|unnamed: 0", re.IGNORECASE)
 _FEWEST_PIXELS = 16
 _VALUES_AT_ONCE = 4_000_000
 _ENCODED = (b"\xff\xd8\xff", b"\x89PNG")
@@ -38,6 +41,9 @@ class Container(ABC):
     def names(self) -> list[str]:
         with self._explained():
             return self._names
+
+    def check_ids(self, wanted: np.ndarray) -> None:  # noqa: B027
+        """Raises InputError if these ids may mean other entries than those of their names."""
 
     def read(self, index: int) -> bytes:
         with self._lock:
@@ -124,12 +130,27 @@ class PixelTable(Container):
 
     @cached_property
     def _names(self) -> list[str]:
-        column = self._id_column if self._id_column in self._columns else self._columns[0]
+        if self._id_column in self._columns:
+            return self._texts(self._id_column)
+        return [str(number + 1) for number in range(len(self._texts(self._columns[0])))]
+
+    def _texts(self, column: str) -> list[str]:
         if self._parquet:
-            ids = self._parquet.read([column])[0].to_pylist()
-        else:
-            ids = pd.read_csv(self._file, usecols=[column], dtype=str, na_filter=False)[column].tolist()
-        return list(map(str, ids if column == self._id_column else range(1, len(ids) + 1)))
+            return list(map(str, self._parquet.read([column])[0].to_pylist()))
+        return pd.read_csv(self._file, usecols=[column], dtype=str, na_filter=False)[column].tolist()
+
+    def check_ids(self, wanted: np.ndarray) -> None:
+        if self._id_column in self._columns:
+            return
+        with self._explained():
+            others = {name: self._texts(name) for name in self._columns if _LIKE_AN_ID.fullmatch(name)}
+        rivals = [name for name, ids in others.items() if ids != self._names and set(wanted) <= set(ids)]
+        if rivals or "0" in wanted:
+            raise InputError(
+                f'{self.root.show(self.path)} has no column "{self._id_column}", and the ids that are asked '
+                "for are not its rows' numbers from 1.",
+                f'Rename "{rivals[0]}" to that.' if rivals else "Add that column.",
+            )
 
     def _read(self, index: int) -> bytes:
         with self._explained():
@@ -139,7 +160,9 @@ class PixelTable(Container):
     @cached_property
     def _rows(self) -> "np.ndarray | _Spool":
         """A table is read column by column, or from its start, so it is laid out by row on the disk, once."""
-        if columns := pixel_columns(self._columns):
+        kinds = {field.name: str(field.type) for field in self._parquet.schema_arrow} if self._parquet else {}
+        encoded = [name for name, kind in kinds.items() if "binary" in kind and name != self._id_column]
+        if not encoded and (columns := pixel_columns(self._columns)):
             shape, dtype = (len(self._names), len(columns)), self._options.stored.dtype
             with explained_disk_errors(Path(tempfile.gettempdir())), tempfile.TemporaryFile() as file:
                 # Written out, since a full disk would kill the process at a write through the map.
@@ -149,13 +172,12 @@ class PixelTable(Container):
             for place, values in self._blocks(columns):
                 rows[place] = self._in_type(values)
             return rows
-        kinds = {field.name: str(field.type) for field in self._parquet.schema_arrow} if self._parquet else {}
-        if not (encoded := [name for name, kind in kinds.items() if "binary" in kind]):
+        if not encoded:
             raise InputError(
                 f"{self.root.show(self.path)} has no pixels among its columns {some(self._columns)}.",
                 "It needs numbered columns, as pixel0 and pixel1, or in Parquet a column of pictures.",
             )
-        batches = self._parquet.iter_batches(64, columns=encoded[:1])
+        batches = self._parquet.iter_batches(64, columns=[chosen_array(encoded, self._options)])
         cells = (value for batch in batches for value in batch[0].to_pylist())
         return _Spool((value["bytes"] if isinstance(value, dict) else value) or b"" for value in cells)
 
@@ -173,7 +195,7 @@ class PixelTable(Container):
             self._file, usecols=columns, chunksize=_VALUES_AT_ONCE // len(columns) + 1
         ) as chunks:
             for chunk in chunks:
-                yield np.s_[chunk.index[0] : chunk.index[-1] + 1], chunk.to_numpy(np.float64)
+                yield np.s_[chunk.index[0] : chunk.index[-1] + 1], chunk[columns].to_numpy(np.float64)
 
     def _in_type(self, values: np.ndarray) -> np.ndarray:
         if (cast := exactly(values, dtype := self._options.stored.dtype)) is None:
@@ -206,16 +228,20 @@ class _Spool:
 def container_for(path: str) -> type[Container] | None:
     if path.lower().endswith((".h5", ".hdf5", ".npz")):
         return Keyed
-    return PixelTable if path.lower().endswith((".csv", ".csv.zip", ".parquet", ".pq")) else None
+    return PixelTable if path.lower().endswith((".csv", ".parquet", ".pq")) else None
 
 
 def pixel_columns(columns: Sequence[str]) -> list[str]:
-    """The largest family of numbered columns, such as pixel0 to pixel783, or 0 to 32331."""
-    prefixes = {column: found[1] for column in columns if (found := _NUMBERED.fullmatch(column))}
-    for prefix, count in Counter(prefixes.values()).most_common(1):
-        if count >= _FEWEST_PIXELS:
-            return [column for column, its in prefixes.items() if its == prefix]
-    return []
+    """The largest family of numbered columns, such as pixel0 to pixel783 or 1x1 to 28x28, or one a colour."""
+    families = defaultdict(list)
+    for column in columns:
+        families[_NUMBER.sub("0", column)].append(column)
+    most = max(map(len, families.values()), default=0)
+    largest = [family for family in families.values() if len(family) == most >= _FEWEST_PIXELS]
+    if len(largest) == 1:
+        return sorted(largest[0], key=by_numbers)  # pandas may have sorted them as text.
+    colours = {column for family in largest for column in family}
+    return [column for column in columns if column in colours]
 
 
 def temporary_copy(chunks: Iterator[bytes], name: str) -> IO[bytes]:

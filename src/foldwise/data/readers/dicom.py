@@ -1,10 +1,10 @@
 """DICOM: its pixels, frame by frame, and where each slice lies."""
 
 import io
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from operator import call
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,10 @@ from foldwise.data.readers.values import AXES, Values
 
 if TYPE_CHECKING:
     from pydicom import Dataset
+
+T = TypeVar("T")
+Fetch = Callable[[int], bytes]
+"""Gives a file's first bytes, or for -1 all of them."""
 
 _PIXEL_DATA_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
 _HEADER_BYTES = 16_384
@@ -61,32 +65,48 @@ class DicomReader(Reader):
         return f"the DICOM file is corrupt or unsupported ({text[:160]})"
 
 
-def header_of(fetch: Callable[[int], bytes]) -> bytes:
-    """The start of a file if that reaches its pixels, or else all of it. `fetch` takes a limit, or -1."""
+def from_headers(
+    find: Callable[["Dataset"], T], files: Sequence[Fetch], isolate: Callable[..., Any] = call
+) -> list[T | None]:
+    """What `find` gives for each file's header, or None for a file that is damaged or not DICOM."""
+    found = isolate(_in_headers, find, list(map(_header_of, files)))
+    # The first pixels may be a thumbnail's, in the middle of the header.
+    return [
+        isolate(_in_headers, find, [fetch(-1)])[0] if each is None else each
+        for fetch, each in zip(files, found, strict=True)
+    ]
+
+
+def _header_of(fetch: Fetch) -> bytes:
+    """The start of a file if that reaches pixels, or else all of it."""
     start = fetch(_HEADER_BYTES)
     is_enough = len(start) < _HEADER_BYTES or any(tag in start for tag in _PIXEL_DATA_TAGS)
     return start if is_enough else fetch(-1)
 
 
-def has_frames(fetch: Callable[[int], bytes]) -> bool:
-    """Whether a file is DICOM of several frames."""
-    with suppress(Exception):  # Reading its pixels says what is wrong with it.
-        return _frame_count(read_dataset(header_of(fetch), stop_before_pixels=True)) > 1
-    return False
-
-
-def places_in(headers: list[bytes]) -> list[Place | None]:
-    """None for a file that is not the DICOM header of an image."""
-    places: list[Place | None] = []
+def _in_headers(find: Callable[["Dataset"], T], headers: list[bytes]) -> list[T | None]:
+    found: list[T | None] = []
     for header in headers:
         try:
-            dataset = read_dataset(header, stop_before_pixels=True)
-            places.append(_place(dataset, 0) if "Rows" in dataset else None)
+            found.append(find(read_dataset(header, stop_before_pixels=True)))
         except FoldwiseError:
             raise
         except Exception:
-            places.append(None)
-    return places
+            found.append(None)
+    return found
+
+
+def has_frames(fetch: Fetch) -> bool:
+    """Whether a file is DICOM of several frames."""
+    try:
+        return (from_headers(_frame_count, [fetch])[0] or 1) > 1
+    except FoldwiseError:  # Reading its pixels says what is wrong with it.
+        return False
+
+
+def place_of(dataset: "Dataset") -> Place | None:
+    """None for a file that holds no image."""
+    return _place(dataset, 0) if "Rows" in dataset else None
 
 
 def import_pydicom() -> Any:

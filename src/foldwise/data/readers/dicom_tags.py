@@ -3,6 +3,7 @@
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from foldwise.config.images import ImageOptions
 from foldwise.core import console
 from foldwise.core.errors import InputError, suggest
 from foldwise.core.records import Record, key_of
-from foldwise.data.readers.dicom import header_of, import_pydicom, read_dataset
+from foldwise.data.readers.dicom import from_headers, import_pydicom
 from foldwise.data.readers.row_files import source_for
 from foldwise.data.readers.source import ImageFolder, Source
 from foldwise.data.readers.values import UnreadableImage
@@ -50,8 +51,8 @@ def _read_all(source: Source, number: int, tag: str) -> list[str]:
     ):
 
         def read_some(start: int) -> list[str]:
-            headers = [_header(source, row) for row in rows[start : start + _ROWS_A_JOB]]
-            return workers.isolate(_read_tags, headers, number)
+            files = [partial(_fetch, source, row) for row in rows[start : start + _ROWS_A_JOB]]
+            return [text or "" for text in from_headers(partial(_text, number), files, workers.isolate)]
 
         for value in chain.from_iterable(workers.map(read_some, rows[::_ROWS_A_JOB])):
             values.append(value)
@@ -59,10 +60,10 @@ def _read_all(source: Source, number: int, tag: str) -> list[str]:
     return values
 
 
-def _header(source: Source, row: int) -> bytes:
+def _fetch(source: Source, row: int, limit: int) -> bytes:
     try:
-        return header_of(partial(source.fetch, row))
-    except UnreadableImage:
+        return source.fetch(row, limit)
+    except UnreadableImage:  # Packing is what reports a damaged file, with all the others.
         return b""
 
 
@@ -77,14 +78,8 @@ def _tag_number(tag: str) -> int:
         raise InputError(f'There is no DICOM tag called "{tag}".', remedy) from None
 
 
-def _read_tags(headers: list[bytes], number: int) -> list[str]:
-    """The tag's value in each as text, which is empty if the file lacks the tag or cannot be read."""
-    texts = []
-    for header in headers:
-        try:
-            value = read_dataset(header, stop_before_pixels=True, specific_tags=[number])[number].value
-        except Exception:  # Packing is what reports a damaged file, with all the others.
-            value = None
-        text = value.decode("latin-1") if isinstance(value, bytes) else "" if value is None else str(value)
-        texts.append(text.strip())
-    return texts
+def _text(number: int, dataset: Any) -> str:
+    value = dataset[number].value if number in dataset else None
+    return (
+        value.decode("latin-1") if isinstance(value, bytes) else "" if value is None else str(value)
+    ).strip()

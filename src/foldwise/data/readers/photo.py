@@ -45,12 +45,13 @@ _UPRIGHT = {
 class PhotoReader(Reader):
     suffixes = (
         *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-        *(".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", ".tga"),
+        *(".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".svs"),
     )
     asked_last = True
 
     def libraries(self, name: str | None) -> tuple[str, ...]:
-        return ("tifffile", "imagecodecs") if name is None or name.lower().endswith((".tif", ".tiff")) else ()
+        may_be_tiff = name is None or name.lower().endswith((".tif", ".tiff", ".svs"))
+        return ("tifffile", "imagecodecs") if may_be_tiff else ()
 
     def recognises(self, data: bytes) -> bool:
         return True  # Only opening the file tells, and `explain` says what else it is.

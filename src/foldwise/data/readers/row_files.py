@@ -2,6 +2,7 @@
 
 import fnmatch
 import posixpath
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
@@ -12,7 +13,8 @@ from foldwise.artifacts.origin import digest64
 from foldwise.config import template
 from foldwise.config.images import HookedImages, ImageOptions
 from foldwise.core.errors import InputError, suggest
-from foldwise.data.readers.matching import images_among, is_image, match, stem
+from foldwise.data.readers.dicom import DicomReader
+from foldwise.data.readers.matching import images_among, match, stem
 from foldwise.data.readers.slices import by_numbers
 from foldwise.data.readers.source import ImageFolder, Series, Source, stamp_of
 from foldwise.data.readers.values import UnreadableImage
@@ -131,16 +133,27 @@ class RowFiles(Source):
     def _slices_among(self, names: list[str]) -> list[str]:
         if isinstance(self.options, HookedImages):
             return names
-        # A DICOM file often has no extension.
-        others = [name for name in names if not name.lower().endswith(_BESIDE_SLICES)]
-        return images_among(names) if any(map(is_image, names)) else others
+        # A DICOM file often has no extension, and a preview may lie beside it.
+        images, bare = images_among(names), [name for name in names if not _extension(name)]
+        if len(bare) > len(images) > 0:
+            return bare
+        return images or [name for name in names if not name.lower().endswith(_BESIDE_SLICES)]
+
+
+def _extension(name: str) -> str:
+    """The last number of a DICOM UID is none."""
+    ending = posixpath.splitext(name)[1].lower()
+    return "" if ending[1:].isdigit() else ending
 
 
 def _neighbours(names: Iterable[str], reach: int) -> dict[str, list[str]]:
     """Each file between those before and after it in its folder. At either end, the last is repeated."""
     folders, around = defaultdict(list), dict[str, list[str]]()
     for name in sorted(names, key=by_numbers) if reach else ():
-        folders[posixpath.dirname(name), posixpath.splitext(name)[1]].append(name)
+        folder, own = posixpath.split(name)
+        # Only numbers may differ, or slice_7_mask.png would be a channel of slice_7.png.
+        is_dicom = _extension(own) in ("", *DicomReader.suffixes)
+        folders[folder, _extension(own) if is_dicom else re.sub(r"\d+", "", own)].append(name)
     for files in folders.values():
         padded = files[:1] * reach + files + files[-1:] * reach
         around |= {name: padded[at : at + 2 * reach + 1] for at, name in enumerate(files)}

@@ -9,6 +9,8 @@ import numpy as np
 
 _SAME_PLACE = 1e-3
 """In millimetres."""
+_ACROSS = 0.5
+"""The cosine of 60 degrees. The slabs of a spine's axial series are tilted by less."""
 
 
 class Place(NamedTuple):
@@ -37,8 +39,9 @@ def in_order(places: Sequence[Place], folders: Sequence[str]) -> tuple[np.ndarra
         series[folder, place.series * has_series].append(index)
     ordered = []
     for _, indices in sorted(series.items(), key=lambda entry: by_numbers("/".join(entry[0]))):
-        order, thickness = _one_series([places[index] for index in indices])
-        ordered.append((np.array(indices)[order], thickness))
+        kept = np.array(indices)[~_are_scouts([places[index] for index in indices])]
+        order, thickness = _one_series([places[index] for index in kept])
+        ordered.append((kept[order], thickness))
     return np.concatenate([order for order, _ in ordered]), np.concatenate([each for _, each in ordered])
 
 
@@ -58,6 +61,13 @@ def _spread(thickness: np.ndarray, count: int) -> np.ndarray:
     ends = np.cumsum(thickness)
     # The nudge settles a depth that falls between two slices, whatever the rounding.
     return np.searchsorted(ends[:-1], (np.arange(count) + 0.5 + 1e-6) * ends[-1] / max(count, 1))
+
+
+def _are_scouts(places: list[Place]) -> np.ndarray:
+    """A picture or two across the others, on which a scanner shows where the slices lie."""
+    normals = np.array([place.normal or (0, 0, 0) for place in places], float)
+    across = np.abs(normals @ np.median(normals, axis=0)) < _ACROSS
+    return across & normals.any(axis=1) & (across.sum() <= min(2, len(places) // 4))
 
 
 def _one_series(places: list[Place]) -> tuple[np.ndarray, np.ndarray]:

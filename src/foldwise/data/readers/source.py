@@ -226,8 +226,8 @@ class Source:
 
     def _list(self, cache: Path | None) -> dict[str, FileInfo]:
         path = self.folder.path
-        if is_tfrecord(path) and self.root.exists(path) and not self.root.is_dir(path):
-            return self._list_records({path: self.root.info(path)}, cache)
+        if is_tfrecord(path) and not self.root.is_dir(path):
+            return self._list_records({each: self.root.info(each) for each in self._named_files()}, cache)
         if (kind := container_for(path)) and not self.root.is_dir(path):
             return self._list_containers(kind)
         files = self.root.walk(path)
@@ -236,14 +236,21 @@ class Source:
             return self._list_records(records, cache)
         return files
 
+    def _named_files(self) -> list[str]:
+        folder, pattern = posixpath.split(path := self.folder.path)
+        if self.root.exists(path):  # A web server need not list its folders.
+            return [path]
+        names = fnmatch.filter(self.root.list(folder), pattern.replace("[", "[[]"))
+        return [posixpath.join(folder, name) for name in names]
+
     def _list_containers(self, kind: type[Container]) -> dict[str, FileInfo]:
-        folder, pattern = posixpath.split(self.folder.path)
         listing: dict[str, FileInfo] = {}
-        for name in fnmatch.filter(self.root.list(folder), pattern.replace("[", "[[]")):
-            path = posixpath.join(folder, name)
+        for path in self._named_files():
             container, info = kind(self.root, path, self.folder.id_column, self.options), self.root.info(path)
             ids = container.names()
-            each = FileInfo(info.size // max(len(ids), 1), f"{path} {info} {self.options.dtype}")
+            container.check_ids(self.folder.ids)
+            size = info.size // max(len(ids), 1)
+            stamp = f"{path} {info} {self.folder.id_column} {self.options.dtype} {self.options.array}"
             for index, id_ in enumerate(ids):
                 if id_ in listing:
                     raise InputError(
@@ -251,7 +258,7 @@ class Source:
                         f"Check {self.folder.config_key}. "
                         f'A table of pixels needs the column "{self.folder.id_column}".',
                     )
-                self.entries[id_], listing[id_] = (container, index), each
+                self.entries[id_], listing[id_] = (container, index), FileInfo(size, stamp)
         return listing
 
     def _list_records(self, files: dict[str, FileInfo], cache: Path | None) -> dict[str, FileInfo]:
@@ -266,6 +273,11 @@ class Source:
                 self._spoilt[id_] = self.root.show(path)
                 listing.setdefault(id_, FileInfo(-1, ""))
             for id_, (start, end) in index.images.items():
+                if id_ in self.entries and self.read(id_) != file.read((start, end)):
+                    raise InputError(
+                        f"{self.show_file(id_)} is also the id of another image, in {self.root.show(path)}.",
+                        f"Point {self.folder.config_key} at one set of records, such as train*.tfrec.",
+                    )
                 self.entries[id_] = file, (start, end)
                 listing[id_] = FileInfo(end - start, f"{path} {info.stamp}")
         return listing

@@ -18,6 +18,7 @@ from foldwise.data.readers.reader import check_bytes
 from foldwise.data.readers.values import Values, conform
 
 _AXES = {"Y": "y", "X": "x", "S": "channel", "C": "channel", "Z": "item", "T": "item"}
+_NOT_LEVELS = ("label", "macro")
 _SAME_PROPORTIONS = 0.02
 _PLAIN_ROWS = 64
 _BAND_ROWS = 512
@@ -30,16 +31,29 @@ def is_tiff(data: bytes) -> bool:
 def tiff_values(data: bytes, options: ImageOptions) -> Values:
     """The whole of the full resolution."""
     with _opened(io.BytesIO(data)) as file:
-        series, pages = file.series[0], [each.shape for each in file.series]
-        # Bands or slices that were written one call at a time are a series each.
-        is_split = len(pages) > 1 and len(set(pages)) == 1
-        check_bytes((len(pages) if is_split else 1, *series.shape), series.dtype, options)
+        series, is_split = file.series[0], _is_split(file)
+        check_bytes((len(file.series) if is_split else 1, *series.shape), series.dtype, options)
         if is_split:
             array, letters = np.stack([each.asarray() for each in file.series]), f"Q{series.axes}"
         else:
             array, letters = series.asarray(), series.axes
+        if not options.keeps_values:
+            array, letters = _as_shown(array, letters, series.keyframe)
+    if "Q" in letters and letters.endswith("X") and array.shape[-1] == options.channels:
+        return Values(array)  # tifffile writes (y, x, bands) as a page for each y.
     axes = tuple(_AXES.get(letter, "item" if options.items else "channel") for letter in letters)
     return Values(array, axes if len(set(axes)) == len(axes) and not options.axes else ())
+
+
+def _is_split(file: Any) -> bool:
+    """Bands or slices that were written one call at a time are a series each."""
+    return len(file.series) > 1 and len({series.shape for series in file.series}) == 1
+
+
+def _as_shown(array: np.ndarray, letters: str, page: Any) -> tuple[np.ndarray, str]:
+    if page.photometric.name == "PALETTE":
+        return (page.colormap.T >> 8).astype(np.uint8)[array], f"{letters}S"
+    return ~array if page.photometric.name == "MINISWHITE" and array.dtype.kind != "f" else array, letters
 
 
 class Level:
@@ -97,7 +111,10 @@ class Level:
 def open_slide(path: Path, options: ImageOptions) -> Iterator[list[Level]]:
     """Its levels, from the full resolution down. A label or a photo of the glass is not one."""
     with _opened(path) as file:
-        found = [list(level.pages) for series in file.series for level in series.levels]
+        kept = [series for series in file.series if series.name.lower() not in _NOT_LEVELS] or file.series
+        found = [list(level.pages) for series in kept for level in series.levels]
+        if _is_split(file):
+            found = [[page for series in kept for page in series.pages]]
         full, *others = sorted(found, key=lambda pages: -pages[0].keyframe.imagewidth)
         levels = [Level(full, options)]
         height, width, channels = levels[0].shape

@@ -11,6 +11,8 @@ _SCORED_SIDE = 32
 """A tile is scored on about this many pixels a side."""
 _NEAR_ENOUGH = 0.97
 _READ_SIDE = 1024
+_LEAST_GLASS, _LEAST_OTHER_GLASS = 0.1, 0.7
+"""How bright a slide on glass is at least: in 8-bit RGB, which nearly always is one, and in other colour."""
 
 
 class Resolution(Protocol):
@@ -42,14 +44,14 @@ def best_tiles(levels: Sequence[Resolution], tile: int, count: int, size: int) -
         sides = [(level, tile * level.shape[1] / width) for level in levels]
         return next((pair for pair in reversed(sides) if pair[1] >= least * _NEAR_ENOUGH), sides[0])
 
-    scores = _scores(*coarsest(_SCORED_SIDE / 2), grid=(-(-height // tile), -(-width // tile)))
+    scores, ground = _scores(*coarsest(_SCORED_SIDE / 2), grid=(-(-height // tile), -(-width // tile)))
     best = np.argsort(-scores, axis=None, kind="stable")[:count]
     level, side = coarsest(size)
-    tiles = [_tile(level, side, *divmod(int(place), scores.shape[1])) for place in best]
+    tiles = [_tile(level, side, *divmod(int(place), scores.shape[1]), ground) for place in best]
     return np.stack(tiles)[np.arange(count) % len(tiles)]
 
 
-def _tile(level: Resolution, side: float, row: int, column: int) -> np.ndarray:
+def _tile(level: Resolution, side: float, row: int, column: int, ground: int) -> np.ndarray:
     top, left, whole = (
         min(int(row * side), level.shape[0] - 1),
         min(int(column * side), level.shape[1] - 1),
@@ -57,12 +59,15 @@ def _tile(level: Resolution, side: float, row: int, column: int) -> np.ndarray:
     )
     part = level.region(top, left, whole, whole)
     room = [(0, whole - length) for length in pixels.plane_of(part)]
-    return np.pad(part, [*room, (0, 0)], constant_values=255 * _is_brightfield(part))
+    return np.pad(part, [*room, (0, 0)], constant_values=ground)
 
 
-def _scores(level: Resolution, side: float, grid: tuple[int, int]) -> np.ndarray:
-    """The sum of each tile's `_information`, from a few of its pixels. The level is read piece by piece."""
-    scores, step = np.zeros(grid), max(int(side / _SCORED_SIDE), 1)
+def _scores(level: Resolution, side: float, grid: tuple[int, int]) -> tuple[np.ndarray, int]:
+    """Each tile's stain on white glass, or else its light on black, and the value of that ground.
+
+    They come from a few of its pixels. The level is read piece by piece.
+    """
+    light, lit, step = np.zeros(grid), np.zeros(grid), max(int(side / _SCORED_SIDE), 1)
     across = level.block[1] * max(_READ_SIDE // level.block[1], 1)
     down = level.block[0] * max(_READ_SIDE**2 // across // level.block[0], 1)
     for top in range(0, level.shape[0], down):
@@ -72,15 +77,13 @@ def _scores(level: Resolution, side: float, grid: tuple[int, int]) -> np.ndarray
                 ((start + -start % step + step * np.arange(length)) / side).astype(int).clip(max=cells - 1)
                 for start, length, cells in zip((top, left), piece.shape, grid, strict=False)
             )
-            np.add.at(scores, np.ix_(y, x), _information(piece))
-    return scores
-
-
-def _information(piece: np.ndarray) -> np.ndarray:
-    """Stain on white glass, where pure black is only padding. In any other kind of image, light on black."""
-    light = np.nan_to_num(piece.sum(2, np.float64), posinf=0, neginf=0)
-    return np.where(light > 0, 3 * 255 - light, 0) if _is_brightfield(piece) else light
-
-
-def _is_brightfield(image: np.ndarray) -> bool:
-    return image.dtype == np.uint8 and image.shape[2] == 3
+            values = np.nan_to_num(piece.sum(2, np.float64), posinf=0, neginf=0)
+            np.add.at(light, np.ix_(y, x), values)
+            np.add.at(lit, np.ix_(y, x), values > 0)  # Around glass, pure black is only padding.
+    if piece.dtype.kind == "u" and piece.shape[2] in (3, 4) and lit.any():
+        white = np.iinfo(piece.dtype).max
+        glass = lit * piece.shape[2] * white
+        least = _LEAST_GLASS if piece.dtype == np.uint8 and piece.shape[2] == 3 else _LEAST_OTHER_GLASS
+        if np.median(light[lit > 0] / glass[lit > 0]) > least:
+            return glass - light, white
+    return light, 0

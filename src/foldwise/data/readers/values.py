@@ -65,7 +65,8 @@ def exactly(array: np.ndarray, dtype: str) -> np.ndarray | None:
     with np.errstate(all="ignore"):
         cast = array.astype(dtype)
     same = np.isfinite(cast) == np.isfinite(array) if cast.dtype.kind == "f" else cast == array
-    return cast if same.all() else None
+    has_vanished = cast.dtype.kind == "f" and 0 < np.abs(array).max() < np.finfo(cast.dtype).tiny
+    return cast if same.all() and not has_vanished else None
 
 
 def _arranged(values: Values, options: ImageOptions) -> np.ndarray:
