@@ -25,11 +25,8 @@ import foldwise
 from foldwise.artifacts.runs import Fit
 from foldwise.core.files import locked
 from foldwise.modeling.checkpoint import save_checkpoint
-<<<<<<< Updated upstream
 from foldwise.runtime.pool import WorkerPool
-=======
 from foldwise.runtime.process import WorkerProcess
->>>>>>> Stashed changes
 from foldwise.training.fold_data import fold_data_for
 from foldwise.training.resume import Position, Saved, save_state
 

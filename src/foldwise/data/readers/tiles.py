@@ -47,7 +47,8 @@ def best_tiles(levels: Sequence[Resolution], tile: int, count: int, size: int) -
     scores, ground = _scores(*coarsest(_SCORED_SIDE / 2), grid=(-(-height // tile), -(-width // tile)))
     best = np.argsort(-scores, axis=None, kind="stable")[:count]
     level, side = coarsest(size)
-    tiles = [_tile(level, side, *divmod(int(place), scores.shape[1]), ground) for place in best]
+    places = (divmod(int(place), scores.shape[1]) for place in best)
+    tiles = [_tile(level, side, row, column, ground) for row, column in places]
     return np.stack(tiles)[np.arange(count) % len(tiles)]
 
 
