@@ -160,6 +160,9 @@ def test_masks_are_judged_by_a_run(tmp_path, monkeypatch, capsys):
     config = miniature("salt", tmp_path, OFFLINE, "loader.workers=0")
     assert pd.read_csv(foldwise.audit(config)["suspects"]).empty
     assert "masks are judged by a trained run" in capsys.readouterr().out
+    foldwise.train(config, fold=0)
+    assert len(pd.read_csv(foldwise.audit(config)["suspects"])) == 6
+    assert "or an out-of-fold prediction: 6." in capsys.readouterr().out
     foldwise.train(config)
     result = foldwise.audit(config)
     assert result["runs"] == [config.name]

@@ -77,6 +77,9 @@ class Audit:
             f"{likely:,} of {len(table):,} {verdict}. {self.folder.suspects} lists all, the most doubted "
             "first. Look before you change one: hard images come first too."
         ]
+        if unjudged := len(competition.train) - len(table):
+            lack = "an out-of-fold prediction" if has_masks else "a label that can be checked"
+            sentences.append(f"Training rows left out, for lack of an image or {lack}: {unjudged:,}.")
         for name, share in self.suspects.runs.items():
             sentences.append(f"The out-of-fold predictions of {name} have {share:.0%} of the say.")
         if self.runs and not self.suspects.runs:
