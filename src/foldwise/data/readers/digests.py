@@ -15,6 +15,8 @@ from foldwise.core.files import atomic
 from foldwise.data.readers.reader import UnreadableImage
 from foldwise.data.readers.workers import DecodePool
 
+FORMAT = 1
+"""A cache of another format is read again from the images."""
 _ROWS_A_TASK = 32
 _SPARE_ENTRIES = 1_000_000
 """A cache also remembers files that only another table asks for."""
@@ -55,7 +57,8 @@ def _load(cache: Path | None) -> np.ndarray:
     """Stamps, and under them their digests."""
     if cache:
         with suppress(OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile), cache.open("rb") as file:
-            return np.load(file)["known"]
+            if (stored := np.load(file))["format"] == FORMAT:
+                return stored["known"]
     return np.empty((2, 0), np.uint64)
 
 
@@ -64,4 +67,4 @@ def _save(cache: Path, current: np.ndarray, earlier: np.ndarray) -> None:
     known = known[:, ~pd.Index(known[0]).duplicated()][:, : current.shape[1] + _SPARE_ENTRIES]
     # A full or read-only disk is reported by the first write that matters.
     with suppress(FoldwiseError), atomic(cache) as temporary, temporary.open("wb") as file:
-        np.savez(file, known=known)
+        np.savez(file, format=FORMAT, known=known)
