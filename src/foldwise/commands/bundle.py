@@ -4,9 +4,11 @@ from typing import Any
 
 from foldwise.config import Config
 from foldwise.core import console
+from foldwise.planner.after_auto import after_auto
 from foldwise.session import Session
 
 
+@after_auto
 def bundle(config: Config) -> dict[str, Any]:
     with Session(config) as session:
         package = session.bundle()

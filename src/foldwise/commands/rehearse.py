@@ -15,6 +15,7 @@ from foldwise.kaggle.download import competition_slug
 from foldwise.kaggle.offline.records import USABLE_SHARE, BundleRecord, InferenceRecord
 from foldwise.kaggle.offline.rehearsal import run_offline, write_hidden_set
 from foldwise.kaggle.package import Package
+from foldwise.planner.after_auto import after_auto
 from foldwise.session import Session
 
 _HOST_MEMORY, _GPU_MEMORY = 30e9, 16e9
@@ -22,6 +23,7 @@ _BYTES_A_ROW = 2000
 """Its id, its table rows and its entry in the file listing. No pixels are kept."""
 
 
+@after_auto
 def rehearse(config: Config) -> dict[str, Any]:
     with Session(config) as session:
         package, submission = session.bundle(), session.paths.rehearsal(config.name)

@@ -9,7 +9,7 @@ from foldwise.artifacts.ledger import Entry
 from foldwise.artifacts.runs import RunRecord
 from foldwise.config import Config
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError, some
+from foldwise.core.errors import FoldwiseError, InputError, some
 from foldwise.core.files import digest_of, locked
 from foldwise.data.submission import check_submission
 from foldwise.kaggle.client import Kaggle
@@ -18,9 +18,11 @@ from foldwise.kaggle.credentials import redact, require_credentials
 from foldwise.kaggle.download import competition_slug
 from foldwise.kaggle.kernels import notebook_slug
 from foldwise.kaggle.submitting import Submitter, shown
+from foldwise.planner.after_auto import after_auto
 from foldwise.session import Session
 
 
+@after_auto
 def submit(config: Config, message: str | None = None, again: bool = False) -> dict[str, Any]:
     slug = competition_slug(config.task)
     require_credentials()
@@ -49,6 +51,11 @@ def submit(config: Config, message: str | None = None, again: bool = False) -> d
 def _checked_csv(session: Session) -> str:
     path, record, _ = session.paths.blend(session.config.name)
     if not path.is_file():
+        if not len(session.competition.test):
+            raise InputError(
+                f"{session.root} has no test rows, so there is no file to submit.",
+                "Set task.test_images, or kaggle.code_competition=true if they are hidden until a rerun.",
+            )
         session.blend(None)
     if blend := BlendRecord.find(record):
         if blend.digest == digest_of(path):  # A file that was changed by hand is the user's own.
