@@ -35,6 +35,7 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
         # Kaggle reruns only a notebook that has written a submission.
         if mounts.is_rerun() or not write_header(config.task, root, path):
             raise
+        _load_models(record, folder)
         console.warn(f"The test set is empty until the rerun, so {path} has no rows and no model has run.")
         return {"submission": str(path), "images": 0, "predicted": 0}
 
@@ -58,6 +59,13 @@ def infer(bundle: str | os.PathLike[str]) -> dict[str, Any]:
     report.save(path.with_name("inference.json"))
     console.say(f"Wrote {path}: {report.predicted:,} images in {console.duration(report.seconds)}.")
     return {"submission": str(path)} | report.model_dump()
+
+
+def _load_models(record: BundleRecord, folder: Path) -> None:
+    """One that cannot be built here would fail only in the rerun, at the price of a submission."""
+    from foldwise.kaggle.offline.replicas import Replicas
+
+    Replicas(record.verified_checkpoints(folder)).close()
 
 
 def _predict(

@@ -16,19 +16,29 @@ from foldwise.data.readers.row_files import RowFiles
 from foldwise.data.tables.table import find_ids
 
 
+def rows_at_hand(competition: Competition) -> np.ndarray:
+    """The test rows, or the training rows where there are none until the rerun."""
+    return competition.test if len(competition.test) else competition.train
+
+
 def write_images(
     files: ImageFiles,
     competition: Competition,
     ids: Sequence[str],
     models: np.ndarray,
     root: Path,
-    column: str | None = None,
+    test_images: str | None,
+    column: str | None,
 ) -> None:
-    """`ids` have taken the table columns of the test ids in `models`, and so take their files.
+    """`ids` have taken the table columns of the ids at hand in `models`, and so take their files.
 
     Where a hook makes the ids, both are values of its `column` instead.
     """
-    rows, source = competition.test, files.sources[-1]
+    rows = rows_at_hand(competition)
+    source = files.locate(rows[0])[0]
+    folder = source.folder.path
+    if not len(competition.test):
+        folder = test_images or folder.replace("train", "test")
     is_contained = container_for(source.folder.path) and not source.root.is_dir(source.folder.path)
     if isinstance(source, RowFiles) and not is_contained:
         known = competition.columns[column].to_numpy() if column else competition.ids
@@ -38,7 +48,7 @@ def write_images(
         rows = np.concatenate([rows, competition.train])
     if not len(rows := rows[files.sizes[rows] >= 0]):
         raise InputError("There are no images here to rehearse on.", "Run `make download`.")
-    rows, target = np.resize(rows, len(ids)), root / source.folder.path.replace("*", "0")
+    rows, target = np.resize(rows, len(ids)), root / folder.replace("*", "0")
     require_space(root, int(files.sizes[rows].sum()), "the rehearsal's images")
     if is_contained:
         _write_container(files, ids, rows, target)

@@ -24,7 +24,7 @@ _WARM_UP_SHARE = 0.05
 class Inference:
     def __init__(self, bundle: BundleRecord, folder: Path, test: Competition) -> None:
         self._bundle, self._folder, self._test = bundle, folder, test
-        self.replicas = Replicas({m.name: m.verified_checkpoints(folder) for m in bundle.members})
+        self.replicas = Replicas(bundle.verified_checkpoints(folder))
         self._chunk = self.replicas.chunk
         self._efforts = bundle.full_efforts()
         self._target = target_for(bundle.task)

@@ -68,6 +68,9 @@ class BundleRecord(Record):
         weights = {run.name: run.weight for run in self.members if run.name in members}
         return stored_combiner(self.task, self.method, weights, self.stacker)
 
+    def verified_checkpoints(self, bundle: Path) -> dict[str, list[Path]]:
+        return {run.name: run.verified_checkpoints(bundle) for run in self.members}
+
     def full_efforts(self) -> Efforts:
         return {run.name: Effort(len(run.checkpoints), Views.of(run.predict)) for run in self.members}
 

@@ -19,7 +19,8 @@ from foldwise.data.readers import ImageFiles
 from foldwise.data.tables.layout import Layout
 from foldwise.data.tables.unlabelled import open_sample, read_sample, read_test_table
 from foldwise.kaggle.mounts import ROOT_VARIABLE
-from foldwise.kaggle.offline.hidden_images import extension, write_images
+from foldwise.kaggle.offline.hidden_images import extension, rows_at_hand, write_images
+from foldwise.targets import target_for
 from foldwise.targets.sample import SampleSubmission, id_column_of
 
 _NOT_ON_KAGGLE = ("torch_xla", "kaggle", "kagglesdk", "iterstrat", "gcsfs")
@@ -40,20 +41,17 @@ def write_hidden_set(
     config: TaskConfig, root: str, competition: Competition, count: int, target: Path
 ) -> None:
     layout = Layout(root)
-    table = read_sample(config, layout)
-    if table is not None and not len(table):
-        raise InputError(
-            f"{table.name} has no rows to model a test set on.",
-            "Try the models on training images with `foldwise predict CONFIG --images FOLDER`.",
-        )
-    if table is None or not len(competition.test):
+    if (table := read_sample(config, layout)) is None:
         raise InputError(
             f"{root} has no sample submission to model a test set on.", "Set task.sample_submission."
         )
-    sample = open_sample(config, layout, competition.task, table)
+    test = read_test_table(config, layout, [competition.task.id])
+    if len(table):
+        sample = open_sample(config, layout, competition.task, table)
+    else:
+        sample, test = _filled_in(config, competition, table, test, count)
     # Shuffled, as ids on Kaggle are, so that code that leans on sorted rows is found out.
     numbers = 7_000_000_000 + np.random.default_rng(0).permutation(count)
-    test = read_test_table(config, layout, [competition.task.id])
     if test is not None and test.name == config.test_images:
         numbers, test = 1 + np.arange(count), None  # Such a table's rows may be known only by their number.
     ids, models = [f"{number}{extension(sample.images[0])}" for number in numbers], sample.images
@@ -77,7 +75,27 @@ def write_hidden_set(
                 rows, models = test.frame.iloc[np.arange(count) % len(test)], test[id_column]
                 _write(rows.assign(**{id_column: ids}), target / test.name)
         files = ImageFiles(competition.folders, config.image_options)
-        write_images(files, competition, ids, models, target, column)
+        write_images(files, competition, ids, models, target, config.test_images, column)
+
+
+def _filled_in(
+    config: TaskConfig, competition: Competition, sample: Table, test: Table | None, count: int
+) -> tuple[SampleSubmission, Table | None]:
+    """A sample, and any test table, that are empty until the rerun, with rows for the images at hand."""
+    task, rows = competition.task, rows_at_hand(competition)[:count]
+    if test is not None and not len(test):
+        known = competition.columns.iloc[rows].assign(**{id_column_of(test, task.id): competition.ids[rows]})
+        test = Table(test.name, known.reindex(columns=test.columns))
+    is_unknown = test is not None and test.frame.isna().any(axis=None)
+    if is_unknown or config.answer or config.hooks.tables or config.hooks.submission:
+        raise InputError(
+            f"{sample.name} has no rows, and the training table does not show what they would be.",
+            "Try the models on training images with `foldwise predict CONFIG --images FOLDER`.",
+        )
+    target = target_for(task)
+    asked = target.rows_for(competition.ids[rows], id_column_of(sample, task.id), sample.columns)
+    frame = pd.DataFrame(dict.fromkeys(sample.columns, "") | asked, dtype=object)
+    return target.sample(Table(sample.name, frame)), test
 
 
 def _write_listed(sample: SampleSubmission, test: Table, ids: list[str], target: Path) -> None:
