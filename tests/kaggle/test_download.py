@@ -58,6 +58,16 @@ def test_a_deleted_image_is_restored(kaggle, config, keep_zip):
     assert kaggle.count("GET") == (1 if keep_zip else 2)
 
 
+@pytest.mark.parametrize("mended", [b"red", b"yellow"])
+def test_a_table_that_was_mended_in_place_is_never_unpacked_over(kaggle, config, capsys, mended):
+    foldwise.download(config)
+    (RAW / "train.csv").write_bytes(table := kaggle.files["train.csv"].replace(b"blue", mended, 1))
+    (RAW / "train_images/train0003.png").unlink()
+    foldwise.download(config)
+    assert held() == kaggle.files | {"train.csv": table}
+    assert "unlike the archive's: train.csv" in capsys.readouterr().out
+
+
 def test_an_interrupted_unpacking_is_not_taken_for_the_data(kaggle, config, monkeypatch):
     def interrupted(source, target, size=0):
         target.write(source.read(10))
@@ -73,7 +83,7 @@ def test_an_interrupted_unpacking_is_not_taken_for_the_data(kaggle, config, monk
 @pytest.mark.parametrize("fault", [{}, {"length": False}, {"stall": True}], ids=["cut", "no length", "stall"])
 def test_a_broken_download_goes_on_where_it_stopped(kaggle, config, fault):
     kaggle.faults["GET"] = [after_acting(cut=70_001, **fault)]
-    foldwise.download(config, "kaggle.timeout_seconds=2")
+    foldwise.download(config, *["kaggle.timeout_seconds=6"] * ("stall" in fault))
     assert ranges(kaggle) == ["bytes=70001-"]
     assert held() == kaggle.files
 
@@ -231,6 +241,18 @@ def test_a_mistyped_slug(kaggle, config, faults):
     kaggle.faults["DownloadDataFiles"] = faults
     with pytest.raises(InputError, match=r'(?s)no competition "toy-leafs".*spelling'):
         foldwise.download(config, "task.competition=toy-leafs")
+
+
+def test_an_outage_is_not_taken_for_a_mistyped_slug(kaggle, config):
+    kaggle.has_archive, kaggle.faults["ListDataFiles"] = False, [instead(Reply(status=503))] * 6
+    with pytest.raises(FoldwiseError, match="an error of its own"):
+        foldwise.download(config)
+
+
+def test_a_proxys_error_does_not_show_the_signed_link_that_it_quotes(kaggle, config):
+    kaggle.faults["GET"] = [instead(Reply(b"Blocked: http://storage/all.zip?signature=made-up", 400))]
+    with pytest.raises(FoldwiseError, match=r"Blocked: http://storage/all\.zip$"):
+        foldwise.download(config)
 
 
 def test_a_slug_may_be_the_pages_address_and_never_a_path(config):

@@ -81,6 +81,15 @@ def test_an_interrupted_wait_uploads_nothing_again_but_a_deleted_dataset_does(ka
     assert (kaggle.count("PUT"), len(kaggle.kernels)) == (2, 2)
 
 
+def test_a_dataset_that_another_machine_has_replaced_is_uploaded_again(kaggle, config):
+    to_its_end(config)
+    (files,) = kaggle.datasets.values()
+    ours = set(files)
+    files.clear()
+    to_its_end(config)
+    assert [set(files) for files in kaggle.datasets.values()] == [ours]
+
+
 @pytest.mark.parametrize("reply", [DENIED, refusal(404, "Not found"), Reply(status=503)])
 def test_a_refused_status_is_waited_out(kaggle, config, reply):
     kaggle.faults["GetKernelSessionStatus"] = [instead(reply)] * 15
@@ -184,6 +193,13 @@ def test_a_download_by_files_goes_on_where_it_stopped(kaggle, config):
         foldwise.download(config)
     foldwise.download(config)
     assert read_tree(RAW) == kaggle.files and kaggle.count("GET") == len(kaggle.files)
+
+
+def test_a_single_file_that_is_cut_with_no_length_is_fetched_again(kaggle, config):
+    kaggle.has_archive = kaggle.zips_files = False
+    kaggle.faults["GET"] = [after_acting(cut=30, length=False)]
+    foldwise.download(config)
+    assert read_tree(RAW) == kaggle.files
 
 
 def test_a_listed_file_cannot_land_outside(kaggle, config):

@@ -11,6 +11,9 @@ from stand_in import KEY, SLUG, Reply, instead, refusal
 
 import foldwise
 from foldwise import FoldwiseError, InputError
+from foldwise.artifacts.runs import RunFolder
+from foldwise.config import load_config
+from foldwise.kaggle.remote_config import pack_config
 
 RUN = Path("data/runs/toy")
 
@@ -106,6 +109,50 @@ def test_a_second_command_follows_the_first_ones_notebook(kaggle, config, output
         foldwise.kernel(config, "train.epochs=9")
     foldwise.kernel(config)
     assert kaggle.count("SaveKernel") == 1 and (RUN / "run.json").is_file()
+
+
+def test_a_notebook_that_ended_unwatched_is_fetched_before_the_next_is_pushed(kaggle, config, outputs):
+    with pytest.raises(FoldwiseError, match="still queued"):
+        foldwise.kernel(config, "kaggle.wait_minutes=0", fold=0)
+    kaggle.kernels[0]["states"] = ["COMPLETE"]
+    with pytest.raises(InputError, match=r"differs in train\.epochs"):
+        foldwise.kernel(config, "train.epochs=9")
+    assert run_files(read_tree(Path())) == run_files(outputs)
+    assert foldwise.kernel(config, fold=0)["version"] == 1
+    assert foldwise.kernel(config, fold=1)["version"] == 2
+    assert "runs/toy/fold0-seed0/result.json" in sent(kaggle)
+
+
+def test_a_notebook_that_trained_nothing_does_not_tie_the_name_to_its_config(kaggle, config, outputs):
+    finished = dict(outputs)
+    outputs.clear()
+    outputs[f"{RUN}/run.json"] = finished["data/runs/small/run.json"]
+    kaggle.faults["GetKernelSessionStatus"] = [instead(Reply({"status": "ERROR"}))]
+    with pytest.raises(FoldwiseError, match="Correct that"):
+        foldwise.kernel(config, "train.image_size=24")
+    outputs |= finished
+    foldwise.kernel(config)
+    assert run_files(read_tree(Path())) == run_files(finished)
+
+
+def test_an_expired_link_does_not_lose_a_failed_notebooks_checkpoints(kaggle, config, outputs):
+    kaggle.GetKernelSessionStatus = lambda _: {"status": "ERROR"}
+    kaggle.faults["GET"] = [instead(refusal(400, "ExpiredToken"))]
+    for words in ("fetches the rest", "goes on from"):
+        with pytest.raises(FoldwiseError, match=words):
+            foldwise.kernel(config)
+    assert kaggle.count("SaveKernel") == 1 and run_files(read_tree(Path())) == run_files(outputs)
+
+
+@pytest.mark.parametrize(("members", "there"), [([], {"stack": "linear"}), (["toy", "small"], None)])
+def test_the_notebook_stacks_as_the_config_says_if_it_has_every_member(config, members, there):
+    config["ensemble"] = {"stack": "linear"} | ({"members": members} if members else {})
+    assert pack_config(load_config(config), RunFolder(RUN), None).settings.get("ensemble") == there
+
+
+def test_a_timm_folder_on_kaggles_mount_keeps_its_name(config):
+    config["model"]["name"] = name = "local-dir:/kaggle/input/datasets/ada/weights"
+    assert pack_config(load_config(config), RunFolder(RUN), None).settings["model"]["name"] == name
 
 
 def test_a_run_that_ran_out_of_time_goes_along_with_the_next_notebook(kaggle, config, outputs):

@@ -1,4 +1,5 @@
 import io
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +9,9 @@ from stand_in import PAGE, Reply, after_acting, instead, refusal
 
 import foldwise
 from foldwise import FoldwiseError, InputError
+from foldwise.artifacts.blends import BlendRecord
+from foldwise.config import load_config
+from foldwise.session import Session
 
 CSV = Path("submissions/toy.csv")
 
@@ -87,7 +91,8 @@ def test_a_failure_shows_its_reason_and_does_not_block_the_next_try(kaggle, conf
 @pytest.mark.parametrize("lost", [{"cut": 3}, {"status": 502}, {"body": PAGE}, {"cut": 0, "stall": True}])
 def test_a_lost_answer_never_makes_a_second_submission(kaggle, config, lost):
     kaggle.faults["CreateSubmission"] = [after_acting(**lost)]
-    assert foldwise.submit(config, "kaggle.timeout_seconds=2")["public_score"] == 0.81818
+    impatient = ["kaggle.timeout_seconds=6"] * ("stall" in lost)
+    assert foldwise.submit(config, *impatient)["public_score"] == 0.81818
     assert (kaggle.count("PUT"), kaggle.count("CreateSubmission")) == (1, 1)
 
 
@@ -125,6 +130,34 @@ def test_a_slow_score_is_fetched_later_from_any_page(kaggle, config):
     kaggle.submissions += [{"ref": n, "status": "COMPLETE", "publicScore": "0.1"} for n in range(500, 545)]
     assert foldwise.submit(config)["public_score"] == 0.81818
     assert kaggle.count("PUT") == 1
+
+
+def test_repeating_a_command_with_again_only_fetches_its_score(kaggle, config):
+    foldwise.submit(config)
+    kaggle.pending_polls = 1
+    assert foldwise.submit(config, "kaggle.wait_minutes=0", again=True)["status"] == "pending"
+    assert foldwise.submit(config, "kaggle.wait_minutes=0", again=True)["status"] == "complete"
+    assert len(kaggle.submissions) == 2
+
+
+def test_with_no_data_here_the_test_table_is_fetched_for_the_check(kaggle, config, answers):
+    sample = answers.rename(columns={"image_id": "row"}).assign(row=range(11))
+    kaggle.files["test.csv"] = answers[["image_id"]].assign(row=range(11)).to_csv(index=False).encode()
+    kaggle.files["sample_submission.csv"] = kaggle.solution = sample.to_csv(index=False).encode()
+    sample.to_csv(CSV, index=False)
+    task = Session(load_config(config)).competition.task
+    BlendRecord(key="", task=task, method="mean", members=[], score=None).save(CSV.with_suffix(".json"))
+    assert foldwise.submit(config, "task.root=null", "task.test=test.csv")["public_score"] == 1
+    assert not kaggle.count("DownloadDataFiles")
+
+
+def test_with_no_test_rows_it_names_the_key_for_a_code_competition(kaggle, config, competition):
+    shutil.copytree(competition, "hidden", ignore=shutil.ignore_patterns("test*", "s*.csv"))
+    Path("hidden/sample_submission.csv").write_text("image_id,label\n")
+    CSV.unlink()
+    with pytest.raises(InputError, match=r"(?s)no test rows.*kaggle\.code_competition"):
+        foldwise.submit(config, "task.root=hidden")
+    assert not kaggle.calls and not Path("data/runs").exists()
 
 
 def test_complete_with_an_empty_score(kaggle, config):

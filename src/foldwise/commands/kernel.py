@@ -11,7 +11,6 @@ from typing import Any
 from foldwise.artifacts.blends import BlendRecord
 from foldwise.artifacts.paths import Paths
 from foldwise.artifacts.runs import RunFolder, RunRecord
-from foldwise.blending.combine import stackers_in
 from foldwise.config import Config
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, OutOfTime, some
@@ -28,7 +27,7 @@ from foldwise.kaggle.credentials import require_credentials
 from foldwise.kaggle.download import competition_slug
 from foldwise.kaggle.kernels import Pushed
 from foldwise.kaggle.package import Files, tree, write_package
-from foldwise.kaggle.remote_config import RemoteConfig, pack_config
+from foldwise.kaggle.remote_config import RemoteConfig, blends_alone, pack_config
 from foldwise.kaggle.wheels import wheels_for
 from foldwise.session import Session
 from foldwise.targets import kinds
@@ -46,30 +45,22 @@ def kernel(config: Config, fold: int | None = None) -> dict[str, Any]:
             console.say(f"{run.path} already holds the output of {pushed.url}. Nothing was pushed.")
             return _result(config.name, paths, pushed)
         kaggle = Kaggle(config.kaggle.timeout_seconds)
-        is_another = pushed and pushed.key != key and not pushed.pulled
-        if pushed and is_another and not kernels.has_ended(kaggle, pushed, record):
-            raise FoldwiseError(
-                f"{pushed.url} is still running, with another config or fold.",
-                "Run the earlier command to follow it, cancel it on Kaggle, or use another name.",
-            )
+        if pushed and pushed.key != key and not pushed.pulled:
+            if not kernels.has_ended(kaggle, pushed, record):
+                raise FoldwiseError(
+                    f"{pushed.url} is still running, with another config or fold.",
+                    "Run the earlier command to follow it, cancel it on Kaggle, or use another name.",
+                )
+            console.say(f"First fetching what the earlier command's version {pushed.version} has left.")
+            _collect(config, paths, kaggle, pushed, record, minutes=None)
         if not pushed or pushed.key != key:
             _check(config, run, fold)
             for_kind = kinds()[config.task.kind].libraries if config.task.kind else frozenset()
-            for_stackers = {name for each in stackers_in(config.ensemble).values() for name in each.libraries}
-            spare = wheels_for(
-                remote.libraries | for_stackers | _for_images(config, kaggle) | for_kind, paths.wheels
-            )
+            spare = wheels_for(remote.libraries | _for_images(config, kaggle) | for_kind, paths.wheels)
             notebook = _notebook(config, run, replace(remote, files=remote.files | spare), fold, state)
             (pushed := kernels.push(kaggle, notebook, key, state)).save(record)
-        failure = kernels.follow(kaggle, pushed, config.kaggle.wait_minutes, record)
-        stopped = None
-        # A notebook that failed may still have left checkpoints, or may be gone altogether.
-        with suppress(Refused) if failure else nullcontext():
-            stopped = _bring_home(config, paths, kaggle, pushed, state / f"output-v{pushed.version}")
-        if failure or stopped or not run.record.is_file():
-            record.unlink()
-            raise _unfinished(pushed, run, failure, stopped)
-        pushed.model_copy(update={"pulled": True}).save(record)
+        if unfinished := _collect(config, paths, kaggle, pushed, record, config.kaggle.wait_minutes):
+            raise unfinished
     console.say(f"The run is in {run.path}.")
     return _result(config.name, paths, pushed)
 
@@ -79,7 +70,8 @@ def _check(config: Config, run: RunFolder, fold: int | None) -> None:
     from foldwise.data.augment import Pipeline
     from foldwise.modeling.network import build_network, build_segmenter
 
-    if (record := RunRecord.find(run.record)) and (changed := record.changed_keys(config.recipe_keys())):
+    record = RunRecord.find(run.record) if run.begun() else None
+    if record and (changed := record.changed_keys(config.recipe_keys())):
         raise InputError(
             f"{run.path} holds a run with another config: it differs in {some(changed)}.",
             "Undo the change, or give this one another name (name=NEW).",
@@ -144,6 +136,22 @@ def _folds(config: Config) -> Files:
     return {f"runs/{config.name}/{DEAL}": folder / DEAL for folder, _ in latest}
 
 
+def _collect(
+    config: Config, paths: Paths, kaggle: Kaggle, pushed: Pushed, record: Path, minutes: float | None
+) -> FoldwiseError | None:
+    """Wait for the notebook and bring its output home. Return why its run is unfinished, if it is."""
+    failure, stopped = kernels.follow(kaggle, pushed, minutes, record), None
+    # A notebook that failed may still have left checkpoints, or may be gone altogether.
+    with suppress(Refused) if failure else nullcontext():
+        stopped = _bring_home(config, paths, kaggle, pushed, record.with_name(f"output-v{pushed.version}"))
+    run = paths.run(config.name)
+    if failure or stopped or not run.record.is_file():
+        record.unlink()
+        return _unfinished(pushed, run, failure, stopped)
+    pushed.model_copy(update={"pulled": True}).save(record)
+    return None
+
+
 def _bring_home(config: Config, paths: Paths, kaggle: Kaggle, pushed: Pushed, output: Path) -> str | None:
     """Move the run and its submission into place. Return the notebook's words if it ran out of time."""
     name = re.escape(config.name)
@@ -152,8 +160,7 @@ def _bring_home(config: Config, paths: Paths, kaggle: Kaggle, pushed: Pushed, ou
     result = json.loads((output / "result.json").read_text()) if (output / "result.json").is_file() else {}
     data = output / "data" if (output / "data").is_dir() else output
     _merge_run(RunFolder(data / "runs" / config.name), paths.run(config.name))
-    # The notebook's submission is of this run alone, and must not pass for a blend of several.
-    if set(config.ensemble.members) <= {config.name}:
+    if blends_alone(config):
         _move(output / "submissions", config.paths.submissions)
         _move(data / "blends", config.paths.data / "blends")
     shutil.rmtree(output, ignore_errors=True)
@@ -164,7 +171,7 @@ def _merge_run(pulled: RunFolder, local: RunFolder) -> None:
     if not pulled.path.is_dir():
         return
     with locked(local.path, wait=False):
-        ours = RunRecord.find(local.record)
+        ours = RunRecord.find(local.record) if local.begun() else None
         theirs = RunRecord.find(pulled.record)
         here = {result.fit: result.checksum for result in local.results() if result.checksum}
         overwrites = any(
@@ -193,7 +200,7 @@ def _unfinished(pushed: Pushed, run: RunFolder, failure: str | None, stopped: st
     if stopped and not failure:
         return OutOfTime(f"{pushed.url} stopped before its time limit, with everything saved.", go_on)
     if failure:
-        return FoldwiseError(failure, go_on if run.record.is_file() else "Correct that, then run it again.")
+        return FoldwiseError(failure, go_on if run.begun() else "Correct that, then run it again.")
     return FoldwiseError(
         f"{pushed.url} ended without leaving the run {run.name}.", "Its log is on that page."
     )

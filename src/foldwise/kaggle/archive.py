@@ -5,10 +5,11 @@ import stat
 import zipfile
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from foldwise.core import console
-from foldwise.core.errors import Damaged, FoldwiseError
+from foldwise.core.errors import Damaged, FoldwiseError, some
 from foldwise.core.files import explained_disk_errors
 
 _TABLES = (".csv", ".tsv", ".json", ".txt")
@@ -33,17 +34,25 @@ def verify(path: Path) -> None:
 
 
 def missing_members(path: Path, folder: Path, wanted: Sequence[str]) -> list[zipfile.ZipInfo]:
-    """The tables, and the files under `wanted`, that `folder` lacks."""
+    """The tables, and the files under `wanted`, that `folder` lacks or holds only the start of."""
+    missing, edited = [], []
     with zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
-    for member in members:
-        if not is_inside(member.filename) or stat.S_ISLNK(member.external_attr >> 16):
-            raise FoldwiseError(
-                f'{path}: the member "{member.filename}" would land outside {folder}. Nothing was unpacked.',
-                "Delete the archive and do not trust its source.",
-            )
-    needed = [member for member in members if not member.is_dir() and is_wanted(member.filename, wanted)]
-    return [m for m in needed if _size(folder / m.filename) != m.file_size]
+        for member in archive.infolist():
+            name, file = member.filename, folder / member.filename
+            if not is_inside(name) or stat.S_ISLNK(member.external_attr >> 16):
+                raise FoldwiseError(
+                    f'{path}: the member "{name}" would land outside {folder}. Nothing was unpacked.',
+                    "Delete the archive and do not trust its source.",
+                )
+            if member.is_dir() or not is_wanted(name, wanted) or _size(file) == member.file_size:
+                continue
+            if file.is_file() and not _is_start_of(file, archive, member):
+                edited.append(name)
+            else:
+                missing.append(member)
+    if edited:
+        console.warn(f"Kept in {folder}, unlike the archive's: {some(edited)}. Delete one to get it anew.")
+    return missing
 
 
 def is_wanted(name: str, wanted: Sequence[str]) -> bool:
@@ -74,6 +83,11 @@ def covers(folders: Sequence[str], name: str) -> bool:
 def _is_table(name: str) -> bool:
     """At the top, or for a CSV file one folder down, since some archives wrap everything in a folder."""
     return name.count("/") <= name.lower().endswith(".csv") and name.lower().endswith(_TABLES)
+
+
+def _is_start_of(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
+    with path.open("rb") as file, archive.open(member) as whole:
+        return all(chunk == whole.read(len(chunk)) for chunk in iter(partial(file.read, _CHUNK), b""))
 
 
 def _size(path: Path) -> int | None:

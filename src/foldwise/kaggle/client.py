@@ -19,6 +19,7 @@ from requests.adapters import HTTPAdapter
 
 from foldwise.core import console
 from foldwise.core.errors import FoldwiseError, InputError, TransientError
+from foldwise.core.signed_urls import without_queries
 from foldwise.kaggle.credentials import HOW_TO_SIGN_IN, Credential, redact, require_credentials
 
 T = TypeVar("T")
@@ -230,7 +231,7 @@ def _from_response(response: Any) -> FoldwiseError:
         status = int(details["code"]) if status == 200 else status
     except (ValueError, AttributeError, KeyError):
         if response.text.strip() and not response.text.lstrip().startswith("<"):
-            reason = response.text.strip()[:300]
+            reason = without_queries(response.text.strip())[:300]
     if status == 429:
         pause = response.headers.get("Retry-After", "")
         return RateLimited(float(pause) if pause.isdigit() else None)

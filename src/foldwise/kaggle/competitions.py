@@ -13,7 +13,7 @@ from kagglesdk.competitions.types import competition_api_service as api
 
 from foldwise.artifacts.ledger import Entry
 from foldwise.core import console
-from foldwise.core.errors import FoldwiseError, InputError, TransientError
+from foldwise.core.errors import Damaged, FoldwiseError, InputError, TransientError
 from foldwise.core.files import atomic, require_space
 from foldwise.core.records import key_of
 from foldwise.kaggle import archive
@@ -70,8 +70,14 @@ def fetch_file(
     received = incoming / path.name
 
     def verify(file: Path) -> None:
-        if file.stat().st_size != size:
-            _verify_if_zip(file)
+        if (arrived := file.stat().st_size) == size:
+            return
+        with file.open("rb") as opened:
+            is_zip_or_page = opened.read(4).startswith((b"PK\3\4", b"<"))
+        if is_zip_or_page:
+            archive.verify(file)
+        elif size and arrived < size:
+            raise Damaged(f"Only {arrived:,} of the {size:,} bytes of {name} arrived.")
 
     with explained_refusals(kaggle, slug, missing=name):
         fetch(kaggle, partial(pace.keep, start) if pace else start, received, verify)
@@ -172,8 +178,8 @@ def _exists(kaggle: Kaggle, slug: str) -> bool:
     request = message(api.ApiListDataFilesRequest, competition_name=slug)
     try:
         kaggle.ask(kaggle.competitions.list_data_files, request)
-    except FoldwiseError as error:
-        return "rules" in error.problem.lower()
+    except Refused as refusal:
+        return "rules" in refusal.reason.lower()
     return True
 
 
@@ -188,12 +194,6 @@ def _wraps(received: Path, path: Path) -> bool:
     with zipfile.ZipFile(received) as zipped:
         names = zipped.namelist()
     return len(names) == 1 and (path.suffix not in (".zip", ".npz") or names[0].endswith(path.suffix))
-
-
-def _verify_if_zip(path: Path) -> None:
-    with path.open("rb") as file:
-        if file.read(4).startswith((b"PK\3\4", b"<")):
-            archive.verify(path)
 
 
 def _submit(kaggle: Kaggle, method: Callable[[Any], Any], request: Any, entry: Entry) -> int:

@@ -38,7 +38,8 @@ def provide(kaggle: Kaggle, slug: str, package: Package, record: Path) -> str:
         known.save(record)
     for _ in polls(_PROCESSING_MINUTES):
         if (status := _progress(kaggle, slug, package, known)) == "READY":
-            known.model_copy(update={"was_ready": True}).save(record)
+            # From now on another machine may add a version, so READY alone proves nothing.
+            known.model_copy(update={"was_ready": True, "is_first": False}).save(record)
             return name
         if status in ("FAILED", "DELETED"):
             break

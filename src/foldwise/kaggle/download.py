@@ -70,16 +70,17 @@ class DataSource:
             return None
 
     def locate_sample(self) -> str:
-        """A root with at least the sample submission, for someone who trains on Kaggle."""
+        """A root with at least the tables that check a submission, for someone who trains on Kaggle."""
         if root := self._given_root() or self._ready():
             return root
         from foldwise.kaggle.client import Kaggle
         from foldwise.kaggle.competitions import fetch_file
 
-        name = self._task.sample_submission or "sample_submission.csv"
+        names = self._task.sample_submission or "sample_submission.csv", self._task.test
         with locked(folder := self._paths.raw(f"{self._slug}.sample")):
-            if not (folder / name).is_file():
-                fetch_file(Kaggle(self._timeout), self._slug, name, folder)
+            for name in names:
+                if name and not (folder / name).is_file():
+                    fetch_file(Kaggle(self._timeout), self._slug, name, folder)
         return str(folder)
 
     @property

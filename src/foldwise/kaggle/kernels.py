@@ -129,8 +129,15 @@ def pull(kaggle: Kaggle, pushed: Pushed, folder: Path, wanted: Callable[[str], b
                 raise FoldwiseError(
                     f'The output "{file.file_name}" of {pushed.url} would land outside {folder}.'
                 )
-            if wanted(file.file_name) and not (folder / file.file_name).exists():
+            if not wanted(file.file_name) or (folder / file.file_name).exists():
+                continue
+            try:
                 fetch(kaggle, partial(open_url, kaggle, file.url), folder / file.file_name)
+            except Refused as refusal:  # By the storage: the link has expired, and the file is still there.
+                raise FoldwiseError(
+                    f"{file.file_name} of {pushed.url} could not be fetched. {refusal.problem}",
+                    "Run the same command again, which fetches the rest and pushes nothing.",
+                ) from None
 
 
 def _save(kaggle: Kaggle, notebook: Notebook, dataset: str) -> api.ApiSaveKernelResponse:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from foldwise.artifacts.runs import RunFolder
+from foldwise.blending.combine import stackers_in
 from foldwise.config import Config
 from foldwise.core.errors import InputError
 from foldwise.core.plugins import plugin_file
@@ -57,7 +58,16 @@ def pack_config(config: Config, own: RunFolder, local_root: Path | None) -> Remo
                 "Train that one first, here or with `make kernel`.",
             )
         uploads.files |= tree(run.path, f"runs/{name}")
-    return RemoteConfig(settings, uploads.files, uploads.libraries() | set(config.kaggle.libraries))
+    libraries = uploads.libraries() | set(config.kaggle.libraries)
+    if blends_alone(config) and (options := config.ensemble.model_dump(mode="json", exclude_unset=True)):
+        settings["ensemble"] = options
+        libraries.update(*(stacker.libraries for stacker in stackers_in(config.ensemble).values()))
+    return RemoteConfig(settings, uploads.files, libraries)
+
+
+def blends_alone(config: Config) -> bool:
+    """Only then can the notebook, which has no other run, write this config's submission."""
+    return set(config.ensemble.members) <= {config.name}
 
 
 def _require_files(config: Config) -> None:

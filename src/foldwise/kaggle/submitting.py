@@ -24,7 +24,10 @@ class Submitter:
     wait_minutes: float | None
 
     def sent_before(self, slug: str, digest: str, again: bool) -> Entry | None:
-        """The entry to go on waiting for, if an earlier command left one. Refuses a finished one's twin."""
+        """The entry to go on waiting for, if an earlier command left one. Refuses a finished one's twin.
+
+        `again` does not override the first, since a command that is repeated after a stop still has it.
+        """
         twins = []
         for known in ledger.read_ledger(self.ledger):
             if known.competition != slug:
@@ -35,9 +38,9 @@ class Submitter:
                 ledger.strike(self.ledger, known)
                 continue
             entry = ledger.note(self.ledger, news) if news else known
-            if entry.digest == digest:
+            if entry.digest == digest and (news or not again):
                 twins.append((entry, unfinished))
-        if again or not twins:
+        if not twins:
             return None
         entry, unfinished = twins[-1]
         if unfinished:

@@ -55,7 +55,8 @@ class UploadFiles:
         if not isinstance(value, str) or "://" in value:
             return value
         if value.startswith(_TIMM_FOLDER):
-            return _TIMM_FOLDER + self.add(Path(value.removeprefix(_TIMM_FOLDER)))
+            folder = Path(value.removeprefix(_TIMM_FOLDER))
+            return value if folder.is_relative_to("/kaggle") else _TIMM_FOLDER + self.add(folder)
         if is_plugin(value):
             return self._carry_plugin(value)
         return self.add(Path(value).expanduser()) if _is_file(value) else value
