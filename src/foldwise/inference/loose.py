@@ -150,7 +150,9 @@ class Intake:
                 )
             return None
         if isinstance(source, pd.DataFrame):
-            table = Table("the table", source.astype(object).fillna("").astype(str).rename(columns=str))
+            table = Table(
+                "the table", source.astype(object).astype(str).mask(source.isna(), "").rename(columns=str)
+            )
         else:
             expect = [self.id_column, *self.metadata]
             table = Table(os.fspath(source), csv.read_table(Path(source).expanduser(), expect=expect))
