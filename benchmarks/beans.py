@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import timm
+import torch
 
 import foldwise
 from benchmarks import children, plain_loop
@@ -20,7 +21,8 @@ from foldwise.config import Config, load_config
 
 _EPOCHS = 2
 _SEEDS = 3
-_PLAIN = "a plain torch loop"
+_AS_SHIPPED, _PLAIN = "one fold of beans on the CPU", "a plain torch loop"
+_GROWING = "train.progressive=0.5"
 
 Trial = tuple[float, float]
 """Seconds and accuracy."""
@@ -28,24 +30,26 @@ Trial = tuple[float, float]
 
 def measure(bench: Bench) -> list[Result]:
     """Everyone trains once for each seed, in turns, so that neither drift nor one seed's luck decides."""
-    peers, ours, growing = _peers(), [], []
-    theirs: dict[str, list[Trial]] = {peer: [] for peer in peers}
+    peers, ways = _peers(), {_AS_SHIPPED: [], "the same with its first epoch at half the size": [_GROWING]}
+    if torch.cpu._is_avx512_bf16_supported():
+        ways["the same in bf16"] = ["device.precision=bf16"]
+    trials: dict[str, list[Trial]] = {name: [] for name in (*ways, *peers)}
     for seed in _seeds(bench):
-        config = _config(bench, f"beans-{seed}", seed, f"train.epochs={_EPOCHS}")
-        grows = _config(bench, f"grows-{seed}", seed, f"train.epochs={_EPOCHS}", "train.progressive=0.5")
-        for trials, each in ((ours, config), (growing, grows)):
-            seconds, history = _trained(each)
-            trials.append((seconds, history[-1].score))
-        fold = _first_fold(config)
+        configs = {
+            way: _config(bench, f"beans{number}-{seed}", seed, f"train.epochs={_EPOCHS}", *keys)
+            for number, (way, keys) in enumerate(ways.items())
+        }
+        for way, config in configs.items():
+            seconds, history = _trained(config)
+            trials[way].append((seconds, history[-1].score))
+        fold = _first_fold(configs[_AS_SHIPPED])
         for peer, train in peers.items():
             (accuracy,), seconds, _ = children.run([partial(train, fold, bench.scratch)])
-            theirs[peer].append((seconds, accuracy))
-    what, changed = "one fold of beans on the CPU", "the same with its first epoch at half the size"
-    return [
-        *_compared(what, ours, _PLAIN, theirs[_PLAIN], 1.5),
-        *_compared(changed, growing, _PLAIN, theirs.pop(_PLAIN), 1.5),
-        *(result for peer, trials in theirs.items() for result in _compared(what, ours, peer, trials, 1)),
+            trials[peer].append((seconds, accuracy))
+    pairs = [(way, _PLAIN, 1.5) for way in ways] + [
+        (_AS_SHIPPED, peer, 1) for peer in peers if peer != _PLAIN
     ]
+    return [r for way, peer, goal in pairs for r in _compared(way, trials[way], peer, trials[peer], goal)]
 
 
 def progressive(bench: Bench) -> list[Result]:
