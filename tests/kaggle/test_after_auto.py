@@ -73,7 +73,7 @@ def test_mended_labels_or_an_edited_config_outdate_it_and_the_remedy_works(kaggl
     foldwise.ensemble(WRITTEN)
     verb(CONFIG)
     with pytest.raises(InputError, match="out of date"):
-        verb(CONFIG, "task.masks.order=rows")
+        verb(CONFIG, "task.kind=segmentation", "task.masks.order=rows")
 
 
 def test_a_later_blend_of_the_users_own_takes_nothing_from_auto():

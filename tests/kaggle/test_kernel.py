@@ -230,11 +230,13 @@ def test_another_configs_run_is_never_overwritten(kaggle, config, outputs, _trai
         foldwise.kernel(config, "kaggle.wait_minutes=0")
     shutil.copytree(_trained / "data/runs/small", RUN)
     before = read_tree(RUN)
-    with pytest.raises(InputError, match="another config"):
-        foldwise.kernel(config)
-    assert read_tree(RUN) == before
-    with pytest.raises(InputError, match=r"differs in model\.name"):
-        foldwise.kernel(config, fold=0)
+    for fold in (None, 0):
+        with pytest.raises(InputError, match="The notebook's run is kept"):
+            foldwise.kernel(config, fold=fold)
+        assert read_tree(RUN) == before
+    RUN.rename(RUN.with_name("other"))
+    foldwise.kernel(config)
+    assert run_files(read_tree(Path())).items() >= run_files(outputs).items()
     assert kaggle.count("SaveKernel") == 1
 
 

@@ -21,12 +21,14 @@ from foldwise.core.files import digest_of, write_text
 from foldwise.data.augment import Pipeline
 from foldwise.data.readers import UnreadableImage
 from foldwise.data.shards.store import ShardStore
+from foldwise.planner.after_auto import after_auto
 from foldwise.report.page import Findings, Page, Subject, render
 from foldwise.report.photos import ReadImage
 from foldwise.report.runs import Run, gather
 from foldwise.session import Session
 
 
+@after_auto
 def report(config: Config) -> dict[str, Any]:
     session = Session(config)
     truth, metric, files = session.truth, session.metric, session.paths.blend(config.name)

@@ -8,11 +8,13 @@ from foldwise.artifacts.runs import RunFolder, RunRecord
 from foldwise.blending.assessment import number, span
 from foldwise.config import Config
 from foldwise.core import console
+from foldwise.planner.after_auto import after_auto
 from foldwise.report.runs import differences, gather
 from foldwise.report.standings import VERDICTS, Standing, standings
 from foldwise.session import Session
 
 
+@after_auto
 def runs(config: Config) -> dict[str, Any]:
     session = Session(config)
     truth, metric, slug = session.truth, session.metric, config.task.competition
