@@ -6,6 +6,7 @@ from simulated import CPU, GPU, LEAVES, MASKS, TPU, VOLUMES, profile, situation
 from foldwise.config import load_config
 from foldwise.config.unused import unused_keys
 from foldwise.planner.auto import backbones, rules
+from foldwise.planner.auto.costs import Timing
 from foldwise.planner.auto.facts import Stated
 from foldwise.planner.auto.plan import Choice, Trial
 from foldwise.planner.derived import derive
@@ -48,6 +49,16 @@ def test_small_volumes_are_learned_in_3d_and_large_ones_slice_by_slice():
     assert small.train.image_size <= 48
     assert (large.model.items, large.model.pretrained) == ("attention", True)
     assert large.train.batch_size % 8 == 0
+
+
+def test_the_forecast_for_small_volumes_is_near_a_measured_fold():
+    data = VOLUMES.model_copy(update={"rows": 1188, "test_rows": 98})
+    now, choice = situation(data), Choice(backbone="resnet10-3d", frozen=False, size=32, epochs=30, views=4)
+    step = 1 / 338 / now.recipes.gmacs(now.backbones[choice.backbone], now.input(choice))
+    now.forecaster.timings.append(Timing(choice.family, 32 * 32, step / 3.3, step, 0.05, 0))
+
+    # A machine that was timed at 338 of the adrenal's rows a second took 93 to 106 s for such a fold.
+    assert 85 < now.seconds(choice, 1) - now.packing(choice) < 120
 
 
 def test_the_input_has_the_images_proportions_and_is_then_never_transposed():

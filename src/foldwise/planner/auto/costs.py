@@ -65,7 +65,8 @@ class Forecaster:
         data, machine = recipes.data, recipes.machine
         timing = self._likeliest((backbone.label, frozen), seen, machine)
         gmacs, tiles = recipes.gmacs(backbone, seen), seen.tiles or 1
-        feed = data.items * (3e-4 + 6e-9 * seen.height * seen.width) / max(machine.cpus - 1, 1)
+        # A row's items share one draw of the augmentation, so only their pixels add up.
+        feed = (3e-4 + 6e-9 * data.items * seen.height * seen.width) / max(machine.cpus - 1, 1)
         train, predict = (
             tiles * (max(rate * gmacs, feed) if machine.is_accelerator else rate * gmacs + feed / 2)
             for rate in (timing.train, timing.predict * (1.5 if seen.tiles else 1))
