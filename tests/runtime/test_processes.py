@@ -63,9 +63,7 @@ def test_every_kind_of_death_resumes_to_the_same_bits(toy_root, tmp_path):
     assert not [path for path in set(Path("/dev/shm").iterdir()) - shared_memory if "foldwise" in path.name]
 
 
-def test_ctrl_c_in_the_middle_of_a_message_leaves_the_next_one_readable(request):
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+def test_ctrl_c_in_the_middle_of_a_message_leaves_the_next_one_readable():
     child = object.__new__(WorkerProcess)
     child.connection, worker = Pipe()
     with child.connection, worker:
