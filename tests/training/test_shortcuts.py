@@ -19,17 +19,17 @@ SAMPLES = Path(__file__).parents[1] / "formats" / "format2" / "choices"
 
 
 def network(num_classes):
-    layers = nn.Conv2d(3, 8, 3, 2), nn.SiLU(), nn.Conv2d(8, 8, 3, padding=1), nn.SiLU()
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, num_classes))
+    layers = nn.Conv2d(3, 64, 3, 2), nn.SiLU(), nn.Conv2d(64, 64, 3, padding=1), nn.SiLU()
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, num_classes))
 
 
 @pytest.fixture
 def config(toy_root, tmp_path, monkeypatch):
     monkeypatch.setattr(choices, "_FEWEST_PIXELS", 0)
-    monkeypatch.setattr(winograd, "_FEWEST_CHANNELS", 8)
     return lambda *more: tiny_config(toy_root, tmp_path, f"model.name={__name__}:network", *more)
 
 
+@pytest.mark.skipif(not winograd._library(), reason="needs a C compiler with OpenMP, and AVX2")
 def test_they_change_only_the_rounding_and_resume_exactly(config):
     plain, _ = train_here(config("name=plain", "device.compile=false"))
     whole, _ = train_here(config("name=whole"))

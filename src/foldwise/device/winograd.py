@@ -1,25 +1,24 @@
-"""3x3 convolutions on a CPU with a quarter of the multiplications, by F(4x4, 3x3) of Lavin and Gray (2016).
+"""3x3 convolutions on a CPU with a quarter of the multiplications. winograd.c does the arithmetic."""
 
-A tile of 6x6 pixels and the kernel are each taken to 36 points, where convolving is one matrix product a
-point. The way there and back is a sparse matrix over the pixels, which also does the padding and the tiling.
-"""
-
+import ctypes
 import math
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 
-_TILE, _REACH = 4, 6
-_POINTS = (0, 0.625, -0.625, 1.5, -1.5)
-"""And infinity. Pairs of opposite sign keep the matrices sparse, and these round less than 1 and 2."""
-_FEWEST_CHANNELS, _FEWEST_TILES = 128, 16
+from foldwise.core import c_library
+
+_TILE, _BLOCK, _CHANNELS_AT_ONCE = 4, 64, 32
+"""As in winograd.c, where a thread's job is a block of tiles and a block of channels."""
+_FEWEST_CHANNELS, _FEWEST_TILES = 64, 16
 """Below these, moving the pixels or the kernels costs more than the multiplications that it saves."""
-_MOST_TILES = 8192
-"""Of a batch. The sparse matrices take 13 kB for each."""
+_FEWEST_JOBS = 16
+"""Of a weights' gradient. Where the channels give fewer, the tiles are summed in parts."""
 
 
 def use_winograd(network: nn.Module) -> None:
@@ -29,143 +28,97 @@ def use_winograd(network: nn.Module) -> None:
             type(layer) is nn.Conv2d
             and (layer.kernel_size, layer.groups, layer.padding_mode) == ((3, 3), 1, "zeros")
             and layer.stride == layer.padding == layer.dilation == (1, 1)
-            and min(layer.in_channels, layer.out_channels) >= _FEWEST_CHANNELS
+            and all(n >= _FEWEST_CHANNELS and n % _CHANNELS_AT_ONCE == 0 for n in layer.weight.shape[:2])
         ):
             layer.__class__ = WinogradConv2d
 
 
 class WinogradConv2d(nn.Conv2d):
-    _kept: tuple[tuple[int, int], Tensor, Tensor] | None = None
-    """While it predicts: which state of the weights, the weights, and those at the points."""
-
     def forward(self, images: Tensor) -> Tensor:
-        if torch.is_grad_enabled():
-            self._kept = None
         if not self._gains(images):
             return super().forward(images)
-        inward, outward = _transforms(len(images), *images.shape[2:])
-        products = _Product.apply(_ToPoints.apply(images, inward), self._kernels())
-        pixels = _ToPixels.apply(products, outward)
+        pixels = _Convolution.apply(images.contiguous(memory_format=torch.channels_last), self.weight)
         return pixels if self.bias is None else pixels.add_(self.bias[:, None, None])
 
     def _gains(self, images: Tensor) -> bool:
-        if images.ndim != 4 or images.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
-            return False
-        rows, _, height, width = images.shape
-        tiles = rows * math.ceil(height / _TILE) * math.ceil(width / _TILE)
-        return min(height, width) > 1 and _FEWEST_TILES <= tiles <= _MOST_TILES
-
-    def _kernels(self) -> Tensor:
-        """(points, outputs, channels)."""
-        weight = self.weight
-        state = weight.data_ptr(), weight._version
-        if self._kept and self._kept[0] == state:
-            return self._kept[2]
-        kernels = (_KERNEL @ weight.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, *weight.shape[:2])
-        if not torch.is_grad_enabled():  # The weights are held so that no others can get their address.
-            self._kept = state, weight.detach(), kernels
-        return kernels
-
-
-class _Product(torch.autograd.Function):
-    """`tiles @ kernels.mT`, for which autograd would make a transposed copy of the kernels' gradient."""
-
-    @staticmethod
-    def forward(context: Any, tiles: Tensor, kernels: Tensor) -> Tensor:
-        context.save_for_backward(tiles, kernels)
-        return tiles @ kernels.mT
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (tiles, kernels), needs = context.saved_tensors, context.needs_input_grad
-        return gradient @ kernels if needs[0] else None, gradient.mT @ tiles if needs[1] else None
-
-
-class _Sums(NamedTuple):
-    """A sparse matrix in the form of `embedding_bag`, which is torch's quickest product with one."""
-
-    columns: Tensor
-    starts: Tensor
-    values: Tensor
-
-    @classmethod
-    def of(cls, matrix: sparse.sparray) -> "_Sums":
-        matrix = sparse.csr_array(matrix, dtype=np.float32)
-        columns, starts = (torch.from_numpy(x.astype(np.int32)) for x in (matrix.indices, matrix.indptr))
-        return cls(columns, starts, torch.from_numpy(matrix.data))
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        return torch.nn.functional.embedding_bag(
-            self.columns,
-            rows.detach().contiguous(),
-            self.starts,
-            mode="sum",
-            per_sample_weights=self.values,
-            include_last_offset=True,
+        return (
+            images.ndim == 4
+            and images.shape[1] == self.weight.shape[1]
+            and images.dtype == self.weight.dtype == torch.float32
+            and not torch.is_autocast_enabled("cpu")
+            and min(images.shape[2:]) > 1
+            and _tiles(images) >= _FEWEST_TILES
+            # torch's own spreads over any number of threads, and wins once half of ours would stand idle.
+            and 2 * _blocks(_tiles(images), len(self.weight)) >= torch.get_num_threads()
+            and _library() is not None
         )
 
 
-class _Transform(NamedTuple):
-    """One matrix and its transpose, so that each is the other's gradient."""
-
-    to_points: _Sums
-    """Tile by tile, while a tile's pixels are in the cache."""
-    to_pixels: _Sums
-    """From point by point, as a batch of products comes."""
-    shape: tuple[int, int, int]
-
-
-class _ToPoints(torch.autograd.Function):
-    """(rows, channels, height, width) to (points, tiles, channels)."""
+class _Convolution(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, images: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(images, weight)
+        # torch transposes a matrix four times as fast as it permutes four axes.
+        by_output = weight.permute(0, 2, 3, 1).flatten(1).T.contiguous().view(3, 3, -1, len(weight))
+        return _convolve(images, by_output.permute(2, 0, 1, 3).numpy())
 
     @staticmethod
-    def forward(context: Any, images: Tensor, transform: _Transform) -> Tensor:
-        context.transform, channels = transform, images.shape[1]
-        points = transform.to_points(images.permute(0, 2, 3, 1).reshape(-1, channels))
-        return points.view(-1, _REACH**2, channels).transpose(0, 1)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _ToPixels.apply(gradient, context.transform), None
-
-
-class _ToPixels(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, points: Tensor, transform: _Transform) -> Tensor:
-        context.transform = transform
-        pixels = transform.to_pixels(points.flatten(0, 1))
-        # Detached, since autograd lets no one change a view in place that a Function returns.
-        return pixels.view(*transform.shape, -1).permute(0, 3, 1, 2).detach()
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return _ToPoints.apply(gradient, context.transform), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (images, weight), needs = context.saved_tensors, context.needs_input_grad
+        if torch.is_grad_enabled():  # Its own gradient is wanted too, which only torch's can give.
+            return (
+                nn.grad.conv2d_input(images.shape, weight, gradient, padding=1),
+                nn.grad.conv2d_weight(images, weight.shape, gradient, padding=1),
+            )
+        gradient = gradient.contiguous(memory_format=torch.channels_last)
+        return (
+            _convolve(gradient, _channels_last(weight)[:, ::-1, ::-1]) if needs[0] else None,
+            _weight_gradient(images, gradient) if needs[1] else None,
+        )
 
 
-def _powers(count: int) -> np.ndarray:
-    """Evaluates a polynomial of `count` coefficients at each point."""
-    return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
+def _convolve(images: Tensor, kernels: np.ndarray) -> Tensor:
+    out = _empty(len(images), kernels.shape[-1], *images.shape[2:])
+    _call("convolve", _channels_last(images), kernels, _channels_last(out))
+    return out
 
 
-_KERNEL = torch.from_numpy(np.kron(_powers(3), _powers(3))).float()
+def _weight_gradient(images: Tensor, gradient: Tensor) -> Tensor:
+    outputs, inputs = gradient.shape[1], images.shape[1]
+    parts = min(math.ceil(_FEWEST_JOBS / _blocks(outputs, inputs)), _blocks(_tiles(images)))
+    sums = _empty(parts * outputs, inputs, 3, 3)
+    _call("weight_gradient", *map(_channels_last, (images, gradient, sums)))
+    first, *others = sums.chunk(parts)
+    return sum(others, first)
 
 
-@lru_cache(maxsize=16)
-def _transforms(rows: int, height: int, width: int) -> tuple[_Transform, _Transform]:
-    """For the input, whose tiles overlap and start in the padding, and for the output."""
+def _tiles(images: Tensor) -> int:
+    rows, _, height, width = images.shape
+    return rows * math.ceil(height / _TILE) * math.ceil(width / _TILE)
 
-    def along(side: int, block: np.ndarray, padding: int) -> sparse.csr_array:
-        starts = range(0, side, _TILE)
-        matrix = np.zeros((len(starts), _REACH, side + _REACH))
-        for tile, start in zip(matrix, starts, strict=True):
-            tile[:, start : start + block.shape[1]] = block
-        return sparse.csr_array(matrix.reshape(-1, side + _REACH)[:, padding : padding + side])
 
-    def transform(block: np.ndarray, padding: int) -> _Transform:
-        down, across = along(height, block, padding), along(width, block, padding)
-        whole = sparse.kron(sparse.eye_array(rows), sparse.kron(down, across, "csr"), "csr")
-        order = np.arange(whole.shape[0]).reshape(-1, _REACH, across.shape[0] // _REACH, _REACH)
-        by_tile, by_point = (whole[order.transpose(axes).ravel()] for axes in ((0, 2, 1, 3), (1, 3, 0, 2)))
-        return _Transform(_Sums.of(by_tile), _Sums.of(by_point.T), (rows, height, width))
+def _blocks(*sizes: int) -> int:
+    return math.prod(math.ceil(size / _BLOCK) for size in sizes)
 
-    return transform(np.linalg.inv(_powers(_REACH)).T.round(12), 1), transform(_powers(_TILE), 0)
+
+def _empty(*shape: int) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, memory_format=torch.channels_last)
+
+
+def _channels_last(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().permute(0, 2, 3, 1).contiguous().numpy()
+
+
+class _Images(ctypes.Structure):
+    _fields_ = (("values", ctypes.c_void_p), ("shape", ctypes.c_long * 4), ("strides", ctypes.c_long * 3))
+
+
+def _call(name: str, *arrays: np.ndarray) -> None:
+    function: Callable[..., None] = getattr(_library(), name)
+    function(*(_Images(a.ctypes.data, a.shape, a.strides[:3]) for a in arrays), torch.get_num_threads())
+
+
+@cache
+def _library() -> ctypes.CDLL | None:
+    """It runs on the threads of torch's own OpenMP."""
+    return c_library.build(Path(__file__).with_suffix(".c"), "-fopenmp")

@@ -4,10 +4,6 @@ Arrays are (height, width, channels), with at most four channels.
 """
 
 import ctypes
-import os
-import shlex
-import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -15,11 +11,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from foldwise.core import c_library
+
 _FEWEST_PIXELS = 128 * 128
 """Smaller results would not win back the moment that the build takes."""
 _LONGEST_SIDE = 1 << 14
 """Up to here the kernels' positions fit their integers, and a row their stack."""
-_FLAGS = ("-O2", "-march=native", "-fwrapv", "-ffp-contract=off", "-Werror=implicit", "-shared", "-fPIC")
+_FLAGS = ("-fwrapv", "-ffp-contract=off")
 
 
 def warp(pixels: np.ndarray, out: np.ndarray, matrix: np.ndarray, border: int, fill: Sequence[float]) -> None:
@@ -98,13 +96,4 @@ def _checked(channels: int) -> ctypes.CDLL | None:
 
 
 def _built(channels: int) -> ctypes.CDLL | None:
-    """Each process builds its own in a fraction of a second, so there is no cache to go stale."""
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            source, library = Path(__file__).with_suffix(".c"), Path(folder, "resample.so")
-            compiler = shlex.split(os.environ.get("CC", "cc"))
-            command = [*compiler, *_FLAGS, f"-DCHANNELS={channels}", str(source), "-o", str(library)]
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-            return ctypes.CDLL(str(library))
-    except (OSError, subprocess.CalledProcessError):  # No compiler, or no AVX2.
-        return None
+    return c_library.build(Path(__file__).with_suffix(".c"), *_FLAGS, f"-DCHANNELS={channels}")
