@@ -1,4 +1,4 @@
-"""model.pooling=multilevel, against each library's own layers."""
+"""model.pooling=multilevel, against each library's own layers, and plug-ins that lack features."""
 
 import pytest
 import torch
@@ -51,3 +51,14 @@ def test_a_convolutional_network_gives_the_mean_and_deviation_of_its_last_four_s
 def test_a_plug_in_without_levels_is_refused():
     with pytest.raises(ModelError, match="no forward_intermediates"):
         built("tiny:Tiny")
+
+
+def always_a_head(num_classes):
+    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3 * 64 * 64, num_classes))
+
+
+@pytest.mark.filterwarnings("ignore:Initializing zero-element")
+def test_a_plug_in_without_features_is_told_how_to_give_them():
+    model = ModelConfig(name=f"{__name__}:always_a_head", dropout=0.1)
+    with pytest.raises(ModelError, match=r"(?s)num_classes=0.*Identity"):
+        build_network(model, InputSpec(64, 64, 64, ImageOptions()), 3)

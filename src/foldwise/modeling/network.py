@@ -252,12 +252,16 @@ def _output_width(
 ) -> int:
     try:
         with torch.no_grad():
-            if not (width := part(torch.zeros(2, *shape)).shape[1]):
-                raise ValueError("with num_classes=0 it returns no features")
+            width = part(torch.zeros(2, *shape)).shape[1]
     except Exception as error:
         raise ModelError(
             f"model: {name} cannot turn {'volumes' if len(shape) > 3 else 'images'} of {spec.size_text} "
             f"into one row of numbers each ({brief(error)}).",
             "Choose a train.image_size that the model accepts." + " In 3D, take a CNN." * (len(shape) > 3),
         ) from error
+    if not width:
+        raise ModelError(
+            f"model: {name} returns no features when it is built with num_classes=0, as this config needs.",
+            "Let its last layer be torch.nn.Identity() in that case.",
+        )
     return width
