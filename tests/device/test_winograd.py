@@ -10,7 +10,6 @@ from foldwise.core import c_library
 from foldwise.device import winograd
 from foldwise.device.winograd import WinogradConv2d, use_winograd
 
-
 needs_library = pytest.mark.skipif(not winograd._library(), reason="needs a C compiler with OpenMP, and AVX2")
 
 

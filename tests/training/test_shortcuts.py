@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -11,25 +12,31 @@ from workbench import assert_same_weights, stop_at, tiny_config, train_here, wei
 
 import foldwise
 from foldwise.core.errors import OutOfTime
-from foldwise.device import winograd
+from foldwise.device import shortcuts, winograd
+from foldwise.device.plan import choose
 from foldwise.inference.predict import EvalStep
-from foldwise.training import choices
+from foldwise.runtime.context import WorkerContext
+from foldwise.runtime.heartbeat import Heartbeat
+from foldwise.session import Session
+from foldwise.training.timing import time_recipe
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "format2" / "choices"
+needs_library = pytest.mark.skipif(not winograd._library(), reason="needs a C compiler with OpenMP, and AVX2")
 
 
 def network(num_classes):
     layers = nn.Conv2d(3, 64, 3, 2), nn.SiLU(), nn.Conv2d(64, 64, 3, padding=1), nn.SiLU()
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, num_classes))
+    head = nn.Linear(64, num_classes) if num_classes else nn.Identity()
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
 
 
 @pytest.fixture
 def config(toy_root, tmp_path, monkeypatch):
-    monkeypatch.setattr(choices, "_FEWEST_PIXELS", 0)
+    monkeypatch.setattr(shortcuts, "_FEWEST_PIXELS", 0)
     return lambda *more: tiny_config(toy_root, tmp_path, f"model.name={__name__}:network", *more)
 
 
-@pytest.mark.skipif(not winograd._library(), reason="needs a C compiler with OpenMP, and AVX2")
+@needs_library
 def test_they_change_only_the_rounding_and_resume_exactly(config):
     plain, _ = train_here(config("name=plain", "device.compile=false"))
     whole, _ = train_here(config("name=whole"))
@@ -62,3 +69,29 @@ def test_no_padding_and_no_stored_view_is_predicted(config, monkeypatch, tta, vi
     assert sum(seen) == (views - 1) * len(oof) + views * len(test)
     pd.testing.assert_frame_equal(oof, pd.read_csv(plain["oof"]), atol=1e-4)
     pd.testing.assert_frame_equal(test, pd.read_csv(plain["test"]), atol=1e-4)
+
+
+@needs_library
+def test_embeddings_take_them_and_a_rows_bits_do_not_depend_on_its_chunk(config, monkeypatch, tmp_path):
+    def embed(folder, *more, rows=None):
+        with Session(config(f"paths.data={tmp_path / folder}", *more)) as session:
+            return session.embeddings(rows)
+
+    work_here(monkeypatch)
+    plain, whole = embed("plain", "device.compile=false"), embed("whole")
+    assert not np.array_equal(whole, plain)
+    np.testing.assert_allclose(whole, plain, atol=1e-5)
+    np.testing.assert_array_equal(embed("few", rows=[5]), whole[[5]])
+
+
+@needs_library
+def test_a_step_is_timed_as_its_run_would_take_it(config, monkeypatch):
+    settings, calls, call = config(), set(), winograd._call
+    pixels = settings.train.batch_size * settings.recipe.input.height * settings.recipe.input.width
+    monkeypatch.setattr(shortcuts, "_FEWEST_PIXELS", pixels)
+    monkeypatch.setattr(winograd, "_call", lambda name, *arrays: calls.add(name) or call(name, *arrays))
+    with WorkerContext(choose(settings.device), Heartbeat()) as context:
+        time_recipe(
+            context, settings.recipe, Session(settings).competition, settings.train.batch_size // 2, True
+        )
+        assert calls == {"convolve", "weight_gradient"} and not context.device.shortcuts

@@ -14,9 +14,9 @@ def build(source: Path, *flags: str) -> ctypes.CDLL | None:
     """Each process builds its own in under a second, so there is no cache to go stale."""
     try:
         with tempfile.TemporaryDirectory() as folder:
-            library = Path(folder, f"{source.stem}.so")
-            command = [*shlex.split(os.environ.get("CC", "cc")), *_FLAGS, *flags, source, "-o", library]
+            compiler, library = shlex.split(os.environ.get("CC", "cc")), f"{folder}/{source.stem}.so"
+            command = [*compiler, *_FLAGS, *flags, str(source), "-o", library]
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-            return ctypes.CDLL(str(library))
+            return ctypes.CDLL(library)
     except (OSError, subprocess.CalledProcessError):  # No compiler, or no AVX2.
         return None

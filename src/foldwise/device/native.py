@@ -18,7 +18,7 @@ from foldwise.device.cuda import GraphStep, Uploader
 from foldwise.device.inductor import Inductor
 from foldwise.device.peers import Peers, join_ranks
 from foldwise.device.plan import DevicePlan
-from foldwise.device.winograd import use_winograd
+from foldwise.device.shortcuts import use_quicker_layers
 
 _SHARDS_SHARE = 0.25
 """Of a GPU's memory. The rest is the step's."""
@@ -83,7 +83,7 @@ class NativeDevice(Device):
         if self._cuda and self.cores > 1:
             module = convert_sync_batchnorm(module)
         if self.shortcuts:
-            use_winograd(module)
+            use_quicker_layers(module)
         module.to(self.target)
         for parameter in module.parameters():
             if parameter.dim() == 4:  # Batches arrive with their channels last, which is also faster.

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 from foldwise.core import c_library
 
@@ -67,8 +68,8 @@ class _Convolution(torch.autograd.Function):
         (images, weight), needs = context.saved_tensors, context.needs_input_grad
         if torch.is_grad_enabled():  # Its own gradient is wanted too, which only torch's can give.
             return (
-                nn.grad.conv2d_input(images.shape, weight, gradient, padding=1),
-                nn.grad.conv2d_weight(images, weight.shape, gradient, padding=1),
+                conv2d_input(images.shape, weight, gradient, padding=1),
+                conv2d_weight(images, weight.shape, gradient, padding=1),
             )
         gradient = gradient.contiguous(memory_format=torch.channels_last)
         return (

@@ -22,13 +22,13 @@ from foldwise.data.batch import Batch
 from foldwise.data.competition import Competition
 from foldwise.data.loader import Loader
 from foldwise.device.base import Device
+from foldwise.device.shortcuts import takes_shortcuts
 from foldwise.doctor.feed import feed_speed
 from foldwise.doctor.results import FeedSpeed, Steps, Survey, Trace
 from foldwise.doctor.sample import TrialImages
 from foldwise.doctor.watch import Watch
 from foldwise.modeling.network import Network
 from foldwise.runtime.context import WorkerContext
-from foldwise.training.choices import takes_shortcuts
 from foldwise.training.fold_data import trial_data
 from foldwise.training.preflight import try_recipe
 from foldwise.training.state import TrainState
@@ -69,7 +69,7 @@ def take_steps(
 ) -> Steps:
     device = context.device
     context.heartbeat.beat("fetching the model", slow=True)
-    device.shortcuts = takes_shortcuts(device, recipe)
+    device.shortcuts = takes_shortcuts(device.plan, recipe)
     state = TrainState(recipe.train, trial_data(recipe, competition), device, seed=0)
     device.reset_counters()
     watch = Watch(device, state.network) if device.counters() else None

@@ -21,6 +21,7 @@ from foldwise.core.errors import FoldwiseError, OutOfTime, some
 from foldwise.core.records import key_of
 from foldwise.core.top_k import Values
 from foldwise.data.augment.scaling import statistics
+from foldwise.device.shortcuts import takes_shortcuts, use_quicker_layers
 from foldwise.inference.predict import EvalStep, predict
 from foldwise.inference.tta import Views
 from foldwise.modeling.backbone import Weights, backbone_part
@@ -144,7 +145,10 @@ class Embedder:
     def _step(self) -> EvalStep:
         device, task = self.context.device, self.spec.task.model_copy(update={"masks": None})
         spec = self.spec.model_copy(update={"task": task, "head": _AS_THEY_ARE, "metadata": Metadata()})
-        return EvalStep(device.place(Features(self.network())), spec, device)
+        features = Features(self.network())
+        if takes_shortcuts(device.plan, self.job.recipe):
+            use_quicker_layers(features)  # The padding stays, so a row's bits do not depend on its chunk.
+        return EvalStep(device.place(features), spec, device)
 
     @cached_property
     def _pixels(self) -> np.ndarray:

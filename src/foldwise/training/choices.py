@@ -8,13 +8,12 @@ import traceback
 import numpy as np
 
 from foldwise.artifacts.runs import DeviceChoices, Fit
-from foldwise.config.recipe import Recipe
 from foldwise.core import console
 from foldwise.core.errors import InputError, brief
 from foldwise.data.augment import Pipeline
 from foldwise.data.batch import Batch, steps_per_epoch
-from foldwise.device.base import Device
 from foldwise.device.native import NativeDevice
+from foldwise.device.shortcuts import takes_shortcuts
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.job import Job
 from foldwise.training import schedule
@@ -29,8 +28,6 @@ _COMPILE_SECONDS, _SECONDS_A_TENSOR = 30.0, {"cpu": 2.0, "cuda": 1.0}
 _LEAST_GAIN = 1.03
 _SHORTEST_IN_BF16, _LEAST_GAIN_OF_BF16 = 300.0, 1.2
 """A CPU gives up the digits of fp32 only in a run of so many seconds, and only for a clear gain."""
-_FEWEST_PIXELS = 16 * 128 * 128
-"""Of a batch, for a CPU's shortcuts to save anything."""
 _TRIAL_STEPS, _TRIAL_SECONDS = 8, 3.0
 
 
@@ -45,7 +42,7 @@ def settle_choices(context: WorkerContext, job: Job, fit: Fit, data: FoldData) -
     precision = device.usable_precision(earlier.precision if earlier else None)
     if precision != device.usable_precision(None):
         _say_once(context, job, "precision", f"Going on in {precision}, as earlier in this run.")
-    shortcuts = takes_shortcuts(device, job.recipe) and (not earlier or earlier.shortcuts)
+    shortcuts = takes_shortcuts(plan, job.recipe) and (not earlier or earlier.shortcuts)
     eager = DeviceChoices(kind=plan.kind, precision=precision, compiles=False, shortcuts=shortcuts)
     if plan.precision == "auto" and not earlier and device.is_cpu_with_bf16:
         eager = trials.quicker_precision(eager)
@@ -66,12 +63,6 @@ def settle_choices(context: WorkerContext, job: Job, fit: Fit, data: FoldData) -
         verdict = "Compiling" if compiles else "Not compiling"
         _say_once(context, job, verdict, f"{verdict} the step: {reason}.")
     return trials.begin(_compiled(eager) if compiles else eager)
-
-
-def takes_shortcuts(device: Device, recipe: Recipe) -> bool:
-    """Whether a new run does. It never depends on a timing, so the same config gives the same bits."""
-    pixels = recipe.train.batch_size * recipe.input.items * recipe.input.height * recipe.input.width
-    return device.plan.kind == "cpu" and device.plan.compile == "auto" and pixels >= _FEWEST_PIXELS
 
 
 def _compiled(eager: DeviceChoices) -> DeviceChoices:

@@ -11,7 +11,7 @@ from foldwise.data.augment import Pipeline
 from foldwise.data.batch import Batch
 from foldwise.data.competition import Competition
 from foldwise.device.base import Device
-from foldwise.device.native import NativeDevice
+from foldwise.device.shortcuts import takes_shortcuts
 from foldwise.runtime.context import WorkerContext
 from foldwise.runtime.job import Speed
 from foldwise.training.fold_data import trial_data
@@ -20,10 +20,16 @@ from foldwise.training.state import TrainState
 _SECONDS, _MOST_STEPS = 1.0, 20
 
 
-def time_recipe(context: WorkerContext, recipe: Recipe, competition: Competition, trains: bool) -> Speed:
+def time_recipe(
+    context: WorkerContext, recipe: Recipe, competition: Competition, rows: int, trains: bool
+) -> Speed:
+    """On batches of `rows`, and with the shortcuts that the recipe's own batches would take."""
+    with context.device.one_model(shortcuts=takes_shortcuts(context.device.plan, recipe)):
+        return _speed(context, recipe.changed(train={"batch_size": rows}), competition, trains)
+
+
+def _speed(context: WorkerContext, recipe: Recipe, competition: Competition, trains: bool) -> Speed:
     device, data = context.device, trial_data(recipe, competition)
-    if isinstance(device, NativeDevice):  # The last run may have left it compiling.
-        device.begin(None, device.usable_precision(None), compiles=False)
     context.heartbeat.beat("fetching the model", slow=True)
     TrainState(recipe.train, data, device, seed=0)  # The first may include a download, and imports.
     started = time.perf_counter()

@@ -72,12 +72,12 @@ class RealStages:
         gmacs, rows = now.recipes.gmacs(backbone, seen), session.config.train.batch_size
         if not now.machine.is_accelerator:
             rows = min(rows, cores * max(math.ceil(_GMACS_A_TIMED_STEP / gmacs / cores), 2))
+        recipe = session.config.recipe.changed(model={"probe": None})
         while True:
-            recipe = session.config.recipe.changed(train={"batch_size": rows}, model={"probe": None})
             pool = session.pool(choose(session.config.device), now.machine.lanes)
             try:
                 target = "foldwise.training.timing:time_recipe"
-                speed = pool.call(target, recipe, session.competition, not choice.frozen)
+                speed = pool.call(target, recipe, session.competition, rows, not choice.frozen)
                 break
             except OutOfMemory:  # Training splits such a batch by itself.
                 if (rows := rows // (2 * cores) * cores) < 2:
