@@ -61,6 +61,16 @@ def test_the_forecast_for_small_volumes_is_near_a_measured_fold():
     assert 85 < now.seconds(choice, 1) - now.packing(choice) < 120
 
 
+@pytest.mark.parametrize(("took", "factor"), [(10, 1), (65, 2)])
+def test_a_quick_screening_makes_no_view_cheaper_and_a_slow_one_makes_it_dearer(took, factor):
+    now, choice = situation(LEAVES), Choice(backbone="dinov2-small", frozen=True, size=512)
+    before = now.cost(choice)
+    now.forecaster.observe("frozen", 30, took)
+
+    assert now.cost(choice).view == pytest.approx(factor * before.view)
+    assert now.cost(choice).fold == pytest.approx((5 + took) / 35 * before.fold)
+
+
 def test_the_input_has_the_images_proportions_and_is_then_never_transposed():
     config = best_config(profile(3000, 256, width=1024), TPU)
     height, width = config.train.image_size

@@ -83,7 +83,9 @@ class Forecaster:
             fold += 2 * timing.build + timing.compile
             cost = Cost(0, fold, epoch, predict * answered * recipes.stated.crops)
         pace = self.pace("frozen" if frozen else "tuned")
-        return Cost(*(pace * part for part in cost))
+        paced = Cost(*(pace * part for part in cost))
+        # Screening is short, so what it saves is mostly overhead. A view costs no less than it was timed at.
+        return paced._replace(view=max(paced.view, cost.view)) if frozen else paced
 
     def blending(self, data: DataProfile, members: int, folds: int, *, stacked: bool = False) -> float:
         tries = (4 if data.has_masks else 1 + 6 * stacked) * folds * data.fold_rows
