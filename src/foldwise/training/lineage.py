@@ -177,5 +177,6 @@ class Lineage:
             console.warn(
                 f"{len(rows):,} validation images of {fit} are byte for byte among its training images "
                 f"({self._ids(rows)}), which flatters its score. "
-                "folds.hash_distance=0 finds copies, so that they can be kept together."
+                "folds.hash_distance=0 finds copies, so that they can be kept together. "
+                "It leaves out crowds of blank images, which give nothing away."
             )
