@@ -1,4 +1,4 @@
-"""What Winograd convolutions, compiling and bf16 gain for ResNet-18's training step on this CPU."""
+"""What shortcuts, compiling and bf16 gain for a training step on this CPU."""
 
 import time
 from collections.abc import Callable
@@ -28,18 +28,22 @@ class _Way(NamedTuple):
 
 
 def measure(bench: Bench) -> list[Result]:
-    name, size = ("test_resnet", 16) if bench.quick else ("resnet18", 128)
-    settings = f"model={{name: {name}, pretrained: false}}", f"train.image_size={size}"
-    config = cassava(*settings, "device.kind=cpu", "loader.workers=0")
-    ways = {
-        _EAGER: _Way(),
-        "with shortcuts": _Way(shortcuts=True),
-        "compiled": _Way(compiles=not bench.quick),
-    }
+    ways = {_EAGER: _Way(), "with shortcuts": _Way(shortcuts=True)}
     if torch.cpu._is_avx512_bf16_supported():
         ways["in bf16"] = _Way("bf16")
     else:
         print("bf16 is left out: this CPU has no instructions for it.")
+    if bench.quick:
+        return _compared(bench, "test_resnet", 16, ways)
+    return [
+        *_compared(bench, "resnet18", 128, ways | {"compiled": _Way(compiles=True)}),
+        *_compared(bench, "convnext_tiny", 128, ways),
+    ]
+
+
+def _compared(bench: Bench, name: str, size: int, ways: dict[str, _Way]) -> list[Result]:
+    settings = f"model={{name: {name}, pretrained: false}}", f"train.image_size={size}"
+    config = cassava(*settings, "device.kind=cpu", "loader.workers=0")
     call = partial(_rates, config, packed(bench, config=config), ways)
     (rates,) = children.run([call], environment(choose(config.device))).values
     what = f"a step of {name} at {size} px on the CPU"
