@@ -62,3 +62,18 @@ def on_kaggle(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(scratch))
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     monkeypatch.setattr("foldwise.core.notebook_disks.SHARED_MEMORY", tmp_path / "no-shm")
+
+
+@pytest.fixture
+def winograd_threads():
+    """Two threads, since with more a small layer is left to torch. It gives the way to set another count."""
+    import torch
+
+    from foldwise.device import winograd
+
+    if not winograd._library():
+        pytest.skip("needs a C compiler with OpenMP, and AVX2")
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

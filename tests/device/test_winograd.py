@@ -10,22 +10,10 @@ from foldwise.core import c_library
 from foldwise.device import winograd
 from foldwise.device.winograd import WinogradConv2d, use_winograd
 
-needs_library = pytest.mark.skipif(not winograd._library(), reason="needs a C compiler with OpenMP, and AVX2")
-
-
-@pytest.fixture(autouse=True)
-def threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
 
 @pytest.fixture
-def pair(monkeypatch):
+def pair(monkeypatch, winograd_threads):
     """A layer as we have it and as torch does, with more than one block of channels on each side."""
-    if not winograd._library():
-        pytest.skip(needs_library.kwargs["reason"])
     monkeypatch.setattr(winograd, "_FEWEST_TILES", 1)
     monkeypatch.setattr(WinogradConv2d, "_conv_forward", None, raising=False)  # No falling back on torch's.
     torch.manual_seed(0)
@@ -59,11 +47,11 @@ def test_without_avx512_they_are_too(pair, monkeypatch):
         assert_close(ours, theirs)
 
 
-def test_neither_the_threads_nor_an_earlier_batch_change_a_bit(pair, threads):
+def test_neither_the_threads_nor_an_earlier_batch_change_a_bit(pair, winograd_threads):
     layer, images = pair[0], torch.randn(3, 96, 33, 38, requires_grad=True)
     *first, _bias = result_and_gradients(layer, images)
     for count in (1, 5):
-        threads(count)
+        winograd_threads(count)
         result_and_gradients(layer, images * torch.nan)
         assert all(map(torch.equal, first, result_and_gradients(layer, images)))
 
@@ -113,8 +101,7 @@ def test_predictions_follow_the_weights(pair, change):
             change(layer)
 
 
-@needs_library
-def test_other_layers_and_inputs_are_left_to_torch(threads):
+def test_other_layers_and_inputs_are_left_to_torch(winograd_threads):
     others = [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding": 0}, {"padding_mode": "reflect"}]
     layers = [nn.Conv2d(128, 128, 3, **{"padding": 1} | other) for other in [{}, *others]]
     layers += [nn.Conv2d(128, 128, 1, padding=1), *(nn.Conv2d(n, 128, 3, padding=1) for n in (32, 72))]
@@ -127,11 +114,11 @@ def test_other_layers_and_inputs_are_left_to_torch(threads):
         assert layers[0](many).equal(theirs(many))
     with pytest.raises(RuntimeError, match="to have 128 channels"):
         layers[0](many[:, :96])
-    threads(8)
+    winograd_threads(8)
     assert layers[0](many).equal(theirs(many))
 
 
-def test_without_a_compiler_all_are(monkeypatch):
+def test_without_a_compiler_all_are(monkeypatch, winograd_threads):
     monkeypatch.setenv("CC", "no-such-compiler")
     monkeypatch.setattr(winograd, "_library", winograd._library.__wrapped__)
     use_winograd(ours := copy.deepcopy(theirs := nn.Conv2d(64, 64, 3, padding=1)))

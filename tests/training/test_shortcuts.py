@@ -21,7 +21,6 @@ from foldwise.session import Session
 from foldwise.training.timing import time_recipe
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "format2" / "choices"
-needs_library = pytest.mark.skipif(not winograd._library(), reason="needs a C compiler with OpenMP, and AVX2")
 
 
 def network(num_classes):
@@ -36,7 +35,7 @@ def config(toy_root, tmp_path, monkeypatch):
     return lambda *more: tiny_config(toy_root, tmp_path, f"model.name={__name__}:network", *more)
 
 
-@needs_library
+@pytest.mark.usefixtures("winograd_threads")
 def test_they_change_only_the_rounding_and_resume_exactly(config):
     plain, _ = train_here(config("name=plain", "device.compile=false"))
     whole, _ = train_here(config("name=whole"))
@@ -71,7 +70,7 @@ def test_no_padding_and_no_stored_view_is_predicted(config, monkeypatch, tta, vi
     pd.testing.assert_frame_equal(test, pd.read_csv(plain["test"]), atol=1e-4)
 
 
-@needs_library
+@pytest.mark.usefixtures("winograd_threads")
 def test_embeddings_take_them_and_a_rows_bits_do_not_depend_on_its_chunk(config, monkeypatch, tmp_path):
     def embed(folder, *more, rows=None):
         with Session(config(f"paths.data={tmp_path / folder}", *more)) as session:
@@ -84,7 +83,7 @@ def test_embeddings_take_them_and_a_rows_bits_do_not_depend_on_its_chunk(config,
     np.testing.assert_array_equal(embed("few", rows=[5]), whole[[5]])
 
 
-@needs_library
+@pytest.mark.usefixtures("winograd_threads")
 def test_a_step_is_timed_as_its_run_would_take_it(config, monkeypatch):
     settings, calls, call = config(), set(), winograd._call
     pixels = settings.train.batch_size * settings.recipe.input.height * settings.recipe.input.width

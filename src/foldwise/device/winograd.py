@@ -49,7 +49,7 @@ class WinogradConv2d(nn.Conv2d):
             and not torch.is_autocast_enabled("cpu")
             and min(images.shape[2:]) > 1
             and _tiles(images) >= _FEWEST_TILES
-            # torch's own spreads over any number of threads, and wins once half of ours would stand idle.
+            # torch's own spreads over any number of threads, so it is taken if most would stand idle here.
             and 2 * _blocks(_tiles(images), len(self.weight)) >= torch.get_num_threads()
             and _library() is not None
         )
